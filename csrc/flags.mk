@@ -1,0 +1,14 @@
+# Compiler flags, read by the Makefile and by setup.py.
+
+# Every file. Sums must round as they are written, and scratch is reused for any type.
+flags = -std=gnu11 -D_GNU_SOURCE -ffp-contract=off -fno-strict-aliasing -fvisibility=hidden -pthread
+
+# An ISA's flags apply to kernels/<isa>.c and kernels/<isa>_f??.c, and to nothing else.
+isas = avx512 avx512_bf16 avx2 amx
+flags_avx2 = -mavx2 -mfma -mf16c
+flags_avx512 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
+flags_avx512_bf16 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16
+flags_amx = -mamx-tile -mamx-bf16
+
+# By its plain name, so that a process shares one thread pool with PyTorch.
+openmp = -l:libgomp.so.1

@@ -1,0 +1,86 @@
+/* Loads and stores of n <= LANES elements of any type, as a vector of `real`.
+ * Include a vector header first. */
+#pragma once
+
+#define VEC_BYTES ((int64_t)sizeof(vec))
+
+INLINE vec vec_zero(void) { return (vec){0}; }
+
+INLINE vec vec_broadcast(const void *p) {
+  real x;
+  memcpy(&x, p, sizeof x);
+  return vec_splat(x);
+}
+
+INLINE real vec_total(vec v) {
+  UNROLLED for (int half = LANES / 2; half; half /= 2) {
+    UNROLLED for (int j = 0; j < LANES / 2; j++) {
+      if (j < half) v[j] += v[j + half];
+    }
+  }
+  return v[0];
+}
+
+INLINE vec load_reals(const void *p, int n) {
+  return n == LANES ? vec_load(p) : vec_load_part(p, n);
+}
+
+INLINE void store_reals(void *p, vec v, int n) {
+  if (n == LANES) vec_store(p, v);
+  else vec_store_part(p, v, n);
+}
+
+INLINE void put_reals(void *p, vec v, int n, bool add) {
+  if (add) v += load_reals(p, n);
+  store_reals(p, v, n);
+}
+
+/* Zero times a finite number is zero, and times anything else NaN. */
+INLINE vec add_poison(vec poison, vec v) { return vec_fma(v, vec_zero(), poison); }
+
+INLINE bool lanes_are_zero(vec v, int n) {
+  if (n < LANES) v = vec_load_part(&v, n);
+  return vec_total(v) == 0;
+}
+
+#ifdef HAS_HALVES
+/* bfloat16 is the upper half of a float32. Round to nearest even; keep NaN a NaN. */
+INLINE void bf16_store(void *p, vec v, int n) {
+#ifdef __AVX512BF16__
+  store_16_bit(p, (__m256i)_mm512_cvtneps_pbh(v), n);
+#else
+  const words bits = (words)v, nan = (words)(v != v);
+  const words rounded = bits + (~nan & (0x7fff + (bits >> 16 & 1)));
+  halves_store(p, (rounded | (nan & 0x400000)) >> 16, n);
+#endif
+}
+#endif
+
+INLINE vec load_as(pyconv_dtype type, const void *p, int n) {
+#ifdef HAS_HALVES
+  if (type == PYCONV_BFLOAT16) return (vec)(halves_load(p, n) << 16);
+  if (type == PYCONV_FLOAT16) return f16_load(p, n);
+#endif
+  (void)type;
+  return load_reals(p, n);
+}
+
+INLINE void store_as(pyconv_dtype type, void *p, vec v, int n) {
+  if (type == REAL_TYPE) store_reals(p, v, n);
+#ifdef HAS_HALVES
+  else if (type == PYCONV_BFLOAT16) bf16_store(p, v, n);
+  else f16_store(p, v, n);
+#endif
+}
+
+/* Two whole vectors, side by side. */
+INLINE void store_two_as(pyconv_dtype type, char *p, vec first, vec second) {
+#ifdef __AVX512BF16__
+  if (type == PYCONV_BFLOAT16) {
+    vec_store(p, (vec)_mm512_cvtne2ps_pbh(second, first));
+    return;
+  }
+#endif
+  store_as(type, p, first, LANES);
+  store_as(type, p + LANES * size_of(type), second, LANES);
+}

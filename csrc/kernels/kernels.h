@@ -1,0 +1,144 @@
+/* The kernel tables: all that solvers know of an ISA.
+ *
+ *   gemm_kernels    batch-reduce GEMM on one operand type
+ *   vector_kernels  lane-wise products, Winograd transforms and sums, in float32 or float64
+ *   move_kernels    copies, conversions, transposes and the epilogue
+ *
+ * Every stride and offset is in bytes. Kernels never write outside the extents
+ * given. Where one reads whole vectors past them, its comment says so, and the
+ * operand is always scratch. */
+#pragma once
+
+#include "common.h"
+
+/* ---- Products ----------------------------------------------------------- */
+
+/* Cache lines that later work needs. Kernels prefetch them a few at a time
+ * between multiplies, so that memory traffic hides behind arithmetic. */
+typedef struct lookahead {
+  const char **lines;
+  int64_t next, end; /* indices into `lines`, in fixed point */
+  float pace;        /* advance of `next` for each vector multiply */
+} lookahead;
+
+enum { LOOKAHEAD_SHIFT = 16 };
+
+typedef struct offset_pair {
+  int64_t a, b;
+} offset_pair;
+
+/* C[i][j] (+)= sum over t < count and p < depth of A_t[i][p] * B_t[p][j].
+ * The sum starts from zero and runs in that order, whatever m and n are.
+ * B is read in whole vectors. With paired operands, p counts pairs. */
+typedef struct product {
+  const char *a, *b;
+  char *c;
+  const offset_pair *batch; /* where A_t and B_t start */
+  int64_t count, m, n, depth;
+  int64_t a_row, a_step; /* along i and p */
+  int64_t b_step;        /* along p */
+  int64_t b_panel;       /* from one panel of `vectors` vectors to the next */
+  int64_t c_row;
+  int vectors;
+  bool add;
+  lookahead *ahead; /* optional */
+} product;
+
+enum { MAX_VECTORS = 8 };
+
+typedef struct gemm_kernels {
+  pyconv_dtype type; /* of A and B */
+  int pack;          /* consecutive depths that share a lane: 2 for VNNI pairs */
+  int lanes;
+  int depth_unit;            /* depth, in elements, that one instruction can take */
+  int rows[MAX_VECTORS + 1]; /* tallest register tile for each width; 0 where there is none */
+  void (*multiply)(const product *);
+  void (*enter)(void), (*leave)(void); /* optional: around a thread's share of an execution */
+} gemm_kernels;
+
+/* Lane-wise products use `product` with A read in vectors too, and no panels:
+ *
+ *   C[i][j] (+)= sum over t and p of A_t[i][p][j] * B_t[p][j]
+ *
+ * They are fastest where a_row == a_step, because a load then serves several i. */
+typedef enum slide_mode {
+  SLIDE_VECTOR,    /* as above */
+  SLIDE_BROADCAST, /* B_t[p] is one number for all j */
+  SLIDE_LONG,      /* as above, for few rows and long sums; the order depends on m */
+  SLIDE_TOTAL      /* SLIDE_LONG on one vector, whose lanes are summed into C[i] */
+} slide_mode;
+
+/* ---- Winograd ----------------------------------------------------------- */
+
+typedef enum transform_kind {
+  TRANSFORM_DATA,     /* B^T: `points` inputs to `points` values */
+  TRANSFORM_FILTER,   /* G: `terms` taps to `points` values */
+  TRANSFORM_GRADIENT, /* A: `terms` output gradients to `points` values */
+  TRANSFORM_OUTPUT,   /* A^T: `points` values to `terms` outputs */
+  TRANSFORM_TAPS      /* G^T: `points` values to `terms` tap gradients */
+} transform_kind;
+
+/* One 2D tile of each of `channels` adjacent channels. Reads whole vectors. */
+typedef struct transform {
+  transform_kind kind;
+  int points[2], terms[2]; /* along height and width; points are 1, 4 or 6 */
+  int keep[2];             /* OUTPUT and TAPS store only this many of their terms */
+  const char *from;
+  char *to;
+  int64_t from_stride[2], to_stride[2];
+  int64_t channels; /* the first three kinds also write whole vectors */
+  bool add;         /* TAPS only */
+} transform;
+
+/* ---- Lines of elements -------------------------------------------------- */
+
+/* to[r][c] = from[r][c], converted. One side is of the table's sum type, or both are alike. */
+typedef struct move {
+  char *to;
+  const char *from;
+  pyconv_dtype to_type, from_type;
+  int64_t rows, cols;
+  int64_t to_row, to_col, from_row, from_col;
+  int64_t from_pair; /* in the pair kernels: from a pair's first element to its second */
+} move;
+
+/* to = activation(sums + bias + addend), on adjacent columns. `to` may be `sums` or `addend`. */
+typedef struct finish {
+  char *to;
+  const char *sums, *addend, *bias; /* addend and bias are optional; bias is of the sum type */
+  pyconv_dtype to_type, addend_type;
+  int64_t rows, cols;
+  int64_t to_row, sums_row, addend_row, bias_row;
+  bool bias_by_row; /* one bias for each row, and not one for each column */
+  pyconv_activation activation;
+  double negative_slope;
+} finish;
+
+typedef struct move_kernels {
+  void (*lines)(const move *);     /* columns adjacent on both sides */
+  void (*transpose)(const move *); /* columns adjacent in `to`, rows in `from` */
+  void (*strided)(const move *);   /* anything else */
+  /* 16-bit elements. Columns are pairs, and adjacent in `to`. */
+  void (*pair_lines)(const move *);     /* columns adjacent in `from` */
+  void (*pair_transpose)(const move *); /* rows adjacent in `from` */
+  void (*finish)(const finish *);
+} move_kernels;
+
+typedef struct vector_kernels {
+  int lanes;
+  int slide_rows; /* tallest register tile of `slide` */
+  const gemm_kernels *gemm;
+  void (*slide)(const product *, slide_mode);
+  /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity. */
+  bool (*transform)(const transform *);
+  /* to[r][j] = from[r][index[j]] for one vector of j; `index` ascends. Reads whole vectors. */
+  void (*spread)(const move *, const int32_t *index);
+  /* totals[c] += from[r][c] over all r, where either rows or columns are adjacent. */
+  void (*total)(const move *, double *totals);
+  /* Whether from[r][c] is finite everywhere; columns are adjacent. */
+  bool (*all_finite)(const move *);
+  /* 64-bit tables only: like `transpose` on 2x2 blocks of 16-bit elements, each transposed too. */
+  void (*vnni_transpose)(const move *);
+  /* Runs `rounds` rounds of independent multiply-adds; returns the FLOPs done. */
+  double (*burn)(int64_t rounds);
+} vector_kernels;

@@ -1,0 +1,37 @@
+/* How kernels spend a lookahead list. */
+#pragma once
+
+#include "vector/vector.h"
+
+/* One register tile's share of the list. It moves by at most a line each turn;
+ * asking for a line twice costs less than a branch. */
+typedef struct prefetcher {
+  const char *const *lines;
+  uint64_t at, step;
+} prefetcher;
+
+INLINE void prefetch_line(const char *line) { __builtin_prefetch(line, 0, 2); }
+
+INLINE void prefetch_next(prefetcher *ahead) {
+  prefetch_line(ahead->lines[ahead->at >> LOOKAHEAD_SHIFT]);
+  ahead->at += ahead->step;
+}
+
+/* The share of a tile that has `turns` turns, each of `multiplies` vector multiplies. */
+INLINE prefetcher lookahead_take(lookahead *list, int64_t turns, int64_t multiplies) {
+  static const char *const idle = (const char *)&idle;
+  if (!list || list->next >= list->end) return (prefetcher){&idle, 0, 0};
+  const int64_t at = list->next;
+  int64_t step = min64((int64_t)(list->pace * (float)multiplies) + 1, 1 << LOOKAHEAD_SHIFT);
+  list->next += step * turns;
+  if (list->next > list->end) step = (list->end - at) / turns;
+  return (prefetcher){list->lines, (uint64_t)at, (uint64_t)step};
+}
+
+/* For short tiles: the share of `multiplies` vector multiplies, all at once. */
+INLINE void lookahead_burst(lookahead *list, int64_t multiplies) {
+  if (!list || list->next >= list->end) return;
+  const int64_t first = list->next >> LOOKAHEAD_SHIFT;
+  list->next = min64(list->next + (int64_t)(list->pace * (float)multiplies), list->end);
+  for (int64_t i = first; i < list->next >> LOOKAHEAD_SHIFT; i++) prefetch_line(list->lines[i]);
+}

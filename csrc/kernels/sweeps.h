@@ -1,0 +1,81 @@
+/* Small kernels that make one sweep over a region. Include a vector header first. */
+#pragma once
+
+#include "elements.h"
+
+static void spread_lanes(const move *given, const int32_t *lanes) {
+  const move m = *given;
+  int32_t index[LANES];
+  memcpy(index, lanes, sizeof index);
+  if (index[LANES - 1] < LANES) {
+    for (int64_t r = 0; r < m.rows; r++) {
+      vec_store(m.to + r * m.to_row, vec_permute(vec_load(m.from + r * m.from_row), index));
+    }
+    return;
+  }
+  for (int64_t r = 0; r < m.rows; r++) {
+    const real *from = (const real *)(m.from + r * m.from_row);
+    real *to = (real *)(m.to + r * m.to_row);
+    UNROLLED for (int j = 0; j < LANES; j++) to[j] = from[index[j]];
+  }
+}
+
+typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
+
+/* Sixteen terms at a time are summed in `real`, and those sums in double. */
+INLINE void add_vectors(wide_vec *total, const char *from, int64_t step, int64_t count, int lanes) {
+  for (int64_t i = 0; i < count; i += 16) {
+    vec sum = vec_zero();
+    for (int64_t j = i; j < min64(count, i + 16); j++) sum += load_reals(from + j * step, lanes);
+    *total += __builtin_convertvector(sum, wide_vec);
+  }
+}
+
+static void total_columns(const move *m, double *totals) {
+  if (m->from_row == sizeof(real)) {
+    for (int64_t c = 0; c < m->cols; c++) {
+      const char *from = m->from + c * m->from_col;
+      const int64_t whole = m->rows / LANES;
+      wide_vec total = {0};
+      add_vectors(&total, from, VEC_BYTES, whole, LANES);
+      add_vectors(&total, from + whole * VEC_BYTES, 0, m->rows % LANES > 0, m->rows % LANES);
+      for (int j = 0; j < LANES; j++) totals[c] += total[j];
+    }
+    return;
+  }
+  for (int64_t c = 0; c < m->cols; c += LANES) {
+    const char *from = m->from + c * (int64_t)sizeof(real);
+    const int lanes = (int)min64(m->cols - c, LANES);
+    wide_vec total = {0};
+    if (lanes == LANES) add_vectors(&total, from, m->from_row, m->rows, LANES);
+    else add_vectors(&total, from, m->from_row, m->rows, lanes);
+    for (int j = 0; j < lanes; j++) totals[c + j] += total[j];
+  }
+}
+
+static bool all_finite(const move *m) {
+  vec poison = vec_zero();
+  for (int64_t r = 0; r < m->rows; r++) {
+    const real *from = (const real *)(m->from + r * m->from_row);
+    vec in_row = vec_zero();
+    for (int64_t c = 0; c < m->cols; c += LANES) {
+      in_row = add_poison(in_row, load_reals(from + c, (int)min64(m->cols - c, LANES)));
+    }
+    poison += in_row;
+  }
+  return lanes_are_zero(poison, LANES);
+}
+
+/* The machine's limit: twelve chains cover the latency of two multipliers. */
+static double burn(int64_t rounds) {
+  enum { CHAINS = 12 };
+  vec sums[CHAINS], a = vec_splat(0.5), b = vec_splat(1);
+  UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vec_splat((real)(i + rounds % 2));
+  for (int64_t round = 0; round < rounds; round++) {
+    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vec_fma(sums[i], a, b);
+  }
+  UNROLLED for (int i = 1; i < CHAINS; i++) sums[0] += sums[i];
+  volatile real keep = vec_total(sums[0]);
+  (void)keep;
+  return 2.0 * LANES * CHAINS * (double)rounds;
+}

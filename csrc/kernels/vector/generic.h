@@ -1,0 +1,63 @@
+/* 128-bit vectors of `real` in the compiler's own vector types: SSE2 on x86-64,
+ * NEON on Arm, and whatever another 64-bit CPU has. */
+#pragma once
+
+#include "vector.h"
+
+typedef real vec __attribute__((vector_size(16)));
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+#define REGISTERS 32
+INLINE vec vec_fma(vec a, vec b, vec c) {
+  return _Generic((real)0, float: vfmaq_f32, double: vfmaq_f64)(c, a, b);
+}
+#else
+#define REGISTERS 15 /* of 16: a product needs one before it is added */
+INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
+#endif
+
+INLINE vec vec_splat(real x) {
+  vec v = {0};
+  UNROLLED for (int j = 0; j < LANES; j++) v[j] = x;
+  return v;
+}
+
+typedef __typeof__((vec){0} < (vec){0}) vec_mask;
+
+INLINE vec vec_select(vec_mask where, vec a, vec b) {
+  return (vec)((where & (vec_mask)a) | (~where & (vec_mask)b));
+}
+
+INLINE vec vec_max(vec a, vec b) { return vec_select(a > b, a, b); }
+INLINE vec vec_min(vec a, vec b) { return vec_select(a < b, a, b); }
+
+INLINE vec vec_load(const void *p) {
+  vec v;
+  memcpy(&v, p, sizeof v);
+  return v;
+}
+
+INLINE void vec_store(void *p, vec v) { memcpy(p, &v, sizeof v); }
+
+INLINE vec vec_load_part(const void *p, int n) {
+  vec v = {0};
+  UNROLLED for (int j = 0; j < LANES - 1; j++) {
+    real x = 0;
+    if (j < n) memcpy(&x, (const char *)p + j * sizeof x, sizeof x);
+    v[j] = x;
+  }
+  return v;
+}
+
+INLINE void vec_store_part(void *p, vec v, int n) {
+  UNROLLED for (int j = 0; j < LANES - 1; j++) {
+    if (j < n) memcpy((char *)p + j * sizeof(real), &(real){v[j]}, sizeof(real));
+  }
+}
+
+INLINE vec vec_permute(vec v, const int32_t *index) {
+  vec result = {0};
+  UNROLLED for (int j = 0; j < LANES; j++) result[j] = v[index[j]];
+  return result;
+}

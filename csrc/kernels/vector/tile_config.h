@@ -1,0 +1,12 @@
+/* The 64 bytes that `ldtilecfg` reads. */
+#pragma once
+
+#include "vector.h"
+
+enum { TILE_ROWS = 16, TILE_WORDS = 16 };
+
+typedef struct tile_config {
+  uint8_t palette, start_row, reserved[14];
+  uint16_t row_bytes[16];
+  uint8_t rows[16];
+} tile_config;

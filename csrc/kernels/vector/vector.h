@@ -1,0 +1,44 @@
+/* What a vector header gives the kernels. Each ISA has one for each sum type.
+ *
+ *   real, REAL_TYPE, LANES, REGISTERS
+ *   vec                      LANES reals; + - * / and comparisons work on it
+ *   vec_splat, vec_fma       broadcast; a * b + c
+ *   vec_max, vec_min         the second operand where either is NaN
+ *   vec_load, vec_store      at any alignment
+ *   vec_load_part, ..._part  the first n < LANES lanes; loads zero the rest
+ *   vec_permute              lane j takes lane index[j]
+ *   vec_transpose            LANES vectors, in place
+ *
+ * float32 headers add `words` (LANES unsigned 32-bit integers) and
+ *
+ *   halves_load, halves_store  n <= LANES 16-bit elements, one to a word
+ *   f16_load, f16_store        n <= LANES float16 numbers
+ *
+ * float64 headers add vec_flip_blocks, which transposes the 2x2 block of 16-bit
+ * elements in each lane: (a b c d) becomes (a c b d). */
+#pragma once
+
+#include "kernels/kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Before a loop whose bounds are constants once its function is inlined. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+/* Before a short loop whose copies would only cost code and registers. */
+#define ROLLED _Pragma("GCC unroll 1")
+
+/* Hides a pointer's origin, so that the compiler steps it as written and does
+ * not derive more induction variables than there are registers. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
+/* Keeps a loaded vector from being folded into each of its uses as another load. */
+#ifdef __x86_64__
+#define IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define IN_REGISTER(vector) (void)(vector)
+#endif

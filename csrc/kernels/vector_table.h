@@ -1,0 +1,22 @@
+/* Fills a vector_kernels table. Include a vector header first. */
+#pragma once
+
+#include "brgemm.h"
+#include "move_table.h"
+#include "slide.h"
+#include "sweeps.h"
+#include "winograd.h"
+
+static const gemm_kernels real_gemm = GEMM_KERNELS;
+
+#define VECTOR_KERNELS                                                                             \
+  {.lanes = LANES,                                                                                 \
+   .slide_rows = SLIDE_ROWS,                                                                       \
+   .gemm = &real_gemm,                                                                             \
+   .slide = slide,                                                                                 \
+   .transform = transform_tile,                                                                    \
+   .spread = spread_lanes,                                                                         \
+   .total = total_columns,                                                                         \
+   .all_finite = all_finite,                                                                       \
+   .vnni_transpose = VNNI_TRANSPOSE,                                                               \
+   .burn = burn}

@@ -1,0 +1,226 @@
+/* pyconv: convolution for deep learning, forward and backward.
+ *
+ *   pyconv_problem --create--> pyconv_handle --bind--> execute(pass)
+ *
+ * A problem gives sizes; a tensor says where each element lies; a handle joins
+ * the two and runs a pass on the library's threads or on the caller's.
+ *
+ * Zero every struct before filling it: zero is the default of each optional
+ * field, including those that later versions carve out of `reserved`.
+ * A function that fails returns a status, leaves a message for
+ * pyconv_last_error, and changes nothing. */
+#ifndef PYCONV_H
+#define PYCONV_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PYCONV_API __attribute__((visibility("default")))
+#define PYCONV_MAX_THREADS 4096
+
+/* ---- Status ------------------------------------------------------------- */
+
+typedef enum pyconv_status {
+  PYCONV_OK,
+  PYCONV_INVALID_VALUE,
+  PYCONV_INVALID_TYPE,
+  PYCONV_NOT_BOUND,
+  PYCONV_IN_USE,
+  PYCONV_OUT_OF_MEMORY
+} pyconv_status;
+
+/* A fixed phrase for the status. */
+PYCONV_API const char *pyconv_status_message(pyconv_status status);
+
+/* The cause of this thread's latest failure: the argument, its value, the need. */
+PYCONV_API const char *pyconv_last_error(void);
+
+/* ---- Problems ----------------------------------------------------------- */
+
+typedef enum pyconv_dtype {
+  PYCONV_FLOAT32,
+  PYCONV_FLOAT64,
+  PYCONV_BFLOAT16,
+  PYCONV_FLOAT16
+} pyconv_dtype;
+
+typedef enum pyconv_activation {
+  PYCONV_IDENTITY,
+  PYCONV_RELU,
+  PYCONV_RELU6,
+  PYCONV_LEAKY_RELU,
+  PYCONV_GELU,
+  PYCONV_SILU
+} pyconv_activation;
+
+/* y = activation(conv(x, w) + bias + residual), times `matrix` if there is one.
+ * The per-axis arrays use their first `rank` entries, outermost axis first. */
+typedef struct pyconv_problem {
+  pyconv_dtype dtype; /* of the two convolved operands */
+  int rank;           /* 1, 2 or 3 spatial axes */
+  int64_t n, c, k;    /* batch; channels of x and of y, as totals over groups */
+  int64_t groups;
+  int64_t input[3], kernel[3], stride[3], dilation[3], pad_before[3], pad_after[3];
+  int transposed;            /* nonzero for a transposed convolution */
+  int64_t output_padding[3]; /* transposed only */
+  pyconv_activation activation;
+  double negative_slope;  /* of PYCONV_LEAKY_RELU */
+  int64_t matrix_columns; /* channels after the fused GEMM; 0 for none */
+  int64_t reserved[8];
+} pyconv_problem;
+
+/* Checks the problem and writes y's `rank` spatial sizes. */
+PYCONV_API pyconv_status pyconv_output_size(const pyconv_problem *problem, int64_t *size);
+
+/* ---- Tensors ------------------------------------------------------------ */
+
+/* Each gradient has the axes of the tensor that it belongs to. */
+typedef enum pyconv_slot {
+  PYCONV_INPUT,    /* n, c, spatial axes */
+  PYCONV_WEIGHT,   /* k, c / groups, kernel axes; transposed: c, k / groups, kernel axes */
+  PYCONV_BIAS,     /* k */
+  PYCONV_RESIDUAL, /* n, k, spatial axes */
+  PYCONV_OUTPUT,   /* n, k (or matrix_columns), spatial axes */
+  PYCONV_GRAD_OUTPUT,
+  PYCONV_GRAD_INPUT,
+  PYCONV_GRAD_WEIGHT,
+  PYCONV_GRAD_BIAS,
+  PYCONV_MATRIX, /* k, matrix_columns */
+  PYCONV_SLOTS
+} pyconv_slot;
+
+/* One inner axis of a blocked layout. Size 0 means that there is none. */
+typedef struct pyconv_block {
+  int64_t size, stride;
+} pyconv_block;
+
+/* Packed forms of a weight tensor whose values never change. */
+typedef struct pyconv_frozen pyconv_frozen;
+
+/* Strides count elements and may be negative, or zero on an input. Channel
+ * axes may be split into one or two inner axes, outer one first; the axis's own
+ * stride then steps whole blocks. NCHW16c has blocks[1] = {{16, 1}}, and
+ * OIHW8i16o2i has blocks[0] = {{16, 2}} and blocks[1] = {{8, 32}, {2, 1}}. */
+typedef struct pyconv_tensor {
+  void *data; /* NULL: not bound. Even a tensor of no elements needs another value */
+  pyconv_dtype dtype;
+  int64_t strides[5];
+  pyconv_block blocks[2][2];
+  pyconv_frozen *frozen; /* PYCONV_WEIGHT only; optional */
+  int64_t reserved[2];
+} pyconv_tensor;
+
+typedef enum pyconv_order { PYCONV_CHANNELS_FIRST, PYCONV_CHANNELS_LAST } pyconv_order;
+
+/* Describes `data` as a dense tensor of the problem's type: NCHW and OIHW, or NHWC and OHWI. */
+PYCONV_API pyconv_status pyconv_dense_tensor(const pyconv_problem *problem, pyconv_slot slot,
+                                             pyconv_order order, void *data, pyconv_tensor *tensor);
+
+/* Use one pyconv_frozen for one weight tensor, with any handles and threads,
+ * and destroy it after the last of them. Returns NULL when out of memory. */
+PYCONV_API pyconv_frozen *pyconv_frozen_create(void);
+PYCONV_API void pyconv_frozen_destroy(pyconv_frozen *frozen);
+
+/* ---- Handles ------------------------------------------------------------ */
+
+typedef enum pyconv_pass {
+  PYCONV_FORWARD,         /* input, weight, [bias, residual, matrix] -> output */
+  PYCONV_BACKWARD_DATA,   /* grad_output, weight -> grad_input */
+  PYCONV_BACKWARD_WEIGHT, /* input, grad_output -> grad_weight, [grad_bias] */
+  PYCONV_BACKWARD_BIAS,   /* grad_output -> grad_bias */
+  PYCONV_PASSES
+} pyconv_pass;
+
+typedef enum pyconv_algorithm { PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD } pyconv_algorithm;
+
+typedef struct pyconv_options {
+  int threads;     /* at most this many; 0 for pyconv_get_num_threads() */
+  const char *isa; /* NULL for the best usable */
+  pyconv_algorithm algorithm;
+  const char *disable;               /* solver names to leave out; NULL reads PYCONV_DISABLE */
+  const char *config[PYCONV_PASSES]; /* one exact plan for a pass; NULL for the cost model's */
+  int64_t reserved[4];
+} pyconv_options;
+
+enum { PYCONV_ACCUMULATE = 1 }; /* flag: add to the results before rounding */
+
+typedef struct pyconv_handle pyconv_handle;
+
+/* `options` may be NULL. */
+PYCONV_API pyconv_status pyconv_handle_create(const pyconv_problem *problem,
+                                              const pyconv_options *options,
+                                              pyconv_handle **handle);
+/* No call on the handle may be in progress. */
+PYCONV_API void pyconv_handle_destroy(pyconv_handle *handle);
+
+/* Binds one tensor, which must outlive its binding. NULL unbinds. */
+PYCONV_API pyconv_status pyconv_bind(pyconv_handle *handle, pyconv_slot slot,
+                                     const pyconv_tensor *tensor);
+/* Binds tensors[i] to slots[i], all or none. */
+PYCONV_API pyconv_status pyconv_bind_many(pyconv_handle *handle, int count,
+                                          const pyconv_slot *slots, const pyconv_tensor *tensors);
+
+/* Bytes that suffice for a pass, whatever is bound. */
+PYCONV_API pyconv_status pyconv_scratch_size(pyconv_handle *handle, pyconv_pass pass,
+                                             size_t *bytes);
+/* Optional: any alignment, any contents. With NULL the library provides scratch. */
+PYCONV_API pyconv_status pyconv_bind_scratch(pyconv_handle *handle, void *scratch, size_t bytes);
+
+/* Runs a pass on the library's threads. */
+PYCONV_API pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned flags);
+
+/* Runs a pass on the caller's threads. `tid` lies in [start_thread,
+ * start_thread + threads), and a tid's n-th call belongs to execution n. Calls
+ * may come together, late or serially; when any returns, the result is whole. */
+PYCONV_API pyconv_status pyconv_execute_thread(pyconv_handle *handle, pyconv_pass pass,
+                                               int start_thread, int tid, unsigned flags);
+
+/* Like pyconv_execute, on the tensors given (one for each slot) and not on those
+ * bound. Any number of threads may call it on one handle at once. */
+PYCONV_API pyconv_status pyconv_execute_with(pyconv_handle *handle, pyconv_pass pass,
+                                             const pyconv_tensor *tensors, unsigned flags);
+
+/* ---- Plans -------------------------------------------------------------- */
+
+typedef struct pyconv_plan_info {
+  const char *solver, *isa;
+  const char *reason; /* why the solver does not apply; NULL where it does */
+  char config[120];   /* a debugging aid whose strings may change */
+  size_t scratch_bytes;
+  int threads;
+  int64_t tasks;
+  double cycles; /* the cost model's estimate on one core: for ranking only */
+  int64_t reserved[4];
+} pyconv_plan_info;
+
+/* The plan that a pass runs on `tensors` (one for each slot; NULL for those
+ * bound). A tensor that is not bound counts by its strides alone. */
+PYCONV_API pyconv_status pyconv_explain(pyconv_handle *handle, pyconv_pass pass,
+                                        const pyconv_tensor *tensors, pyconv_plan_info *info);
+
+/* Every solver's proposals, or its reason for making none. Writes at most
+ * `capacity` entries, and the number that there are to `count`. */
+PYCONV_API pyconv_status pyconv_list_plans(pyconv_handle *handle, pyconv_pass pass,
+                                           const pyconv_tensor *tensors, pyconv_plan_info *infos,
+                                           int capacity, int *count);
+
+/* ---- The machine -------------------------------------------------------- */
+
+/* The ISAs that pyconv knows, best first for this CPU; NULL past the last. */
+PYCONV_API const char *pyconv_isa_name(int index);
+/* Why an ISA cannot be used here; NULL where it can. */
+PYCONV_API const char *pyconv_isa_obstacle(const char *isa);
+
+PYCONV_API int pyconv_get_num_threads(void);
+/* 0 restores the default, which follows affinity, the cgroup quota and OpenMP's limit. */
+PYCONV_API pyconv_status pyconv_set_num_threads(int threads);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
