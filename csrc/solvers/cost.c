@@ -1,0 +1,142 @@
+#include "cost.h"
+
+#include <math.h>
+
+#include "cpu.h"
+
+enum {
+  MULTIPLY_LATENCY = 4,
+  L2_BYTES_PER_CYCLE = 24,
+  FAR_BYTES_PER_CYCLE = 8,
+  CALL_CYCLES = 60,  /* of a kernel call, with its loop nest's share */
+  COPY_CYCLES = 250, /* of working out one copy's loops */
+  TILE_CYCLES = 20,
+  ENTRY_CYCLES = 4
+};
+
+static double vector_bytes(const job *j) {
+  return (double)(j->vectors->lanes * size_of(j->sum_type));
+}
+
+double vector_cycles(const job *j) {
+  return vector_bytes(j) == CACHE_LINE && this_cpu()->split_avx512 ? 1 : 0.5;
+}
+
+static double load_factor(const job *j, bool misaligned) {
+  return 1 + misaligned * vector_bytes(j) / CACHE_LINE;
+}
+
+/* An AMX multiply takes a cycle a row whatever its depth, and a tile load about twelve. */
+static double tile_step_cycles(double rows, double vectors) {
+  return fmax(rows * vectors, 12 * (ceil(rows / 16) + vectors));
+}
+
+static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width, int64_t tallest,
+                           call_size size) {
+  const double tiles = (double)ceil_div(size.m, tallest), rows = (double)size.m / tiles,
+               vectors = (double)width;
+  const double unit = vector_cycles(j),
+               steps = (double)ceil_div(size.depth * gemm->pack, gemm->depth_unit);
+  double step = tile_step_cycles(rows, vectors);
+  if (gemm->depth_unit == gemm->pack) {
+    const double loads = rows + vectors * load_factor(j, size.misaligned);
+    step = fmax(fmax(rows * vectors, loads) * unit,
+                fmax(MULTIPLY_LATENCY, vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE));
+    step += 0.15 * loads * unit; /* loads that fit beside the multiplies still get in their way */
+  }
+  return tiles * ((double)size.count * (steps * step + ENTRY_CYCLES) + TILE_CYCLES +
+                  2 * unit * rows * vectors);
+}
+
+double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_size size) {
+  const int64_t all = ceil_div(size.n, gemm->lanes), tallest = gemm->rows[min64(all, vectors)];
+  double cycles =
+      CALL_CYCLES + (double)(all / vectors) * panel_cycles(j, gemm, vectors, tallest, size);
+  if (all % vectors) cycles += panel_cycles(j, gemm, all % vectors, tallest, size);
+  return cycles;
+}
+
+double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size) {
+  const double tiles = (double)ceil_div(size.m, j->vectors->slide_rows),
+               rows = (double)size.m / tiles;
+  const double unit = vector_cycles(j), depth = (double)size.depth;
+  const double a_loads = sliding ? depth + ceil(depth / 4) * (rows - 1) : depth * rows;
+  const double loads = a_loads * load_factor(j, size.misaligned) + depth;
+  const double latency = depth * MULTIPLY_LATENCY / (long_sums ? 3 : 1);
+  const double entry =
+      fmax(fmax(rows * depth, loads) * unit + 0.3 * loads * unit, latency) + ENTRY_CYCLES;
+  return CALL_CYCLES + tiles * (double)ceil_div(size.n, j->vectors->lanes) *
+                           ((double)size.count * entry + TILE_CYCLES + unit * rows);
+}
+
+/* The share of an extent's shuffle networks or vectors that is of use. */
+static double filled(const job *j, int64_t extent) {
+  return (double)extent / (double)round_up(extent, j->vectors->lanes);
+}
+
+double move_cycles(const job *j, move_size size) {
+  const double scalar = 1.2, lane = vector_cycles(j) / j->vectors->lanes;
+  const bool transposes = size.from_planar != size.to_planar && size.channels > 1;
+  double each;
+  if (size.step > 1 && (size.from_planar || size.channels == 1)) each = scalar;
+  else if (transposes)
+    each = fmin(scalar, 7 * lane / filled(j, size.width) / filled(j, size.channels));
+  else if (size.to_planar || size.channels == 1) each = 2.5 * lane + 4.0 / (double)size.width;
+  else
+    each =
+        2.5 * lane +
+        (j->groups * j->inputs > size.channels || size.step > 1 ? 4.0 / (double)size.channels : 0);
+  return COPY_CYCLES + each * (double)size.pixels * (double)size.channels;
+}
+
+double strip_cycles(const job *j, const strip *s, int64_t channels) {
+  const strip_axis *w = &s->axes[AXIS_W];
+  const bool whole_rows =
+      w->step == 1 && j->axes[AXIS_W].taps == 1 && w->length == j->axes[AXIS_W].source;
+  const int64_t width = whole_rows ? w->length * s->axes[AXIS_H].length
+                                   : min64(w->length, max64(j->axes[AXIS_W].source, 1));
+  const move_size size = {s->segment_pixels,         width,    w->step, channels,
+                          j->traits & SOURCE_PLANAR, s->planar};
+  return (double)s->segments * (COPY_CYCLES + move_cycles(j, size));
+}
+
+double spread_cycles(const job *j, int64_t bytes) {
+  return 2.5 * vector_cycles(j) * (double)bytes / vector_bytes(j);
+}
+
+double far_cycles(double bytes) { return bytes / FAR_BYTES_PER_CYCLE; }
+
+double pack_cycles(const job *j, double packed_elements, bool kept_in_cache) {
+  if (j->traits & FILTER_FROZEN) return 0;
+  const double bytes = packed_elements * (double)size_of(j->sum_type);
+  const bool travels = !kept_in_cache && bytes > (double)this_cpu()->l2_bytes;
+  return 0.6 * (double)weights_of(j) + (travels ? 2 * far_cycles(bytes) : 0);
+}
+
+int rank_tile_widths(const job *j, const gemm_kernels *gemm, int64_t rows, int64_t outputs,
+                     int *widths, int capacity) {
+  double cycles[MAX_VECTORS + 1];
+  int count = 0;
+  for (int v = 1; v <= min64(ceil_div(outputs, gemm->lanes), MAX_VECTORS) && gemm->rows[v]; v++) {
+    cycles[v] = gemm_cycles(j, gemm, v, (call_size){rows, outputs, 1, 256, false});
+    int place = count;
+    for (; place && cycles[v] < cycles[widths[place - 1]]; place--) {
+      if (place < capacity) widths[place] = widths[place - 1];
+    }
+    if (place < capacity) widths[place] = v;
+    count += count < capacity;
+  }
+  return count;
+}
+
+double inside_share(const tap_axis *a) {
+  const int64_t positions = positions_of(a), samples = min64(a->taps, 8);
+  double inside = 0;
+  for (int64_t i = 0; i < samples; i++) {
+    const int64_t offset = tap_offset(a, (2 * i + 1) * a->taps / (2 * samples));
+    const int64_t first = max64(ceil_div(-offset, a->step), 0),
+                  end = min64(ceil_div(a->source - offset, a->step), positions);
+    inside += (double)max64(end - first, 0);
+  }
+  return fmax(inside / (double)(samples * positions), 0.1);
+}

@@ -1,0 +1,40 @@
+/* The cost model: cycles on one core, from the counts of multiplies, loads and
+ * moves. It only ranks plans, so it leaves out what they all pay alike. */
+#pragma once
+
+#include "strip.h"
+
+/* The time of one vector multiply-add at full rate; loads go at the same rate. */
+double vector_cycles(const job *j);
+
+/* The sizes of one kernel call, as in `product`. */
+typedef struct call_size {
+  int64_t m, n, count, depth;
+  bool misaligned; /* the operand that is loaded in vectors straddles cache lines */
+} call_size;
+
+double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_size size);
+double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size);
+
+/* A copy of `channels` at each of `pixels`, which come in lines of `width`, `step` apart. */
+typedef struct move_size {
+  int64_t pixels, width, step, channels;
+  bool from_planar, to_planar;
+} move_size;
+
+double move_cycles(const job *j, move_size size);
+double strip_cycles(const job *j, const strip *s, int64_t channels);
+double spread_cycles(const job *j, int64_t bytes);
+
+/* Packing the whole filter once. A copy too large for L2 also travels out and back. */
+double pack_cycles(const job *j, double packed_elements, bool kept_in_cache);
+
+/* Reading this many bytes that are not in L2. */
+double far_cycles(double bytes);
+
+/* The widths, in vectors, that suit `outputs` columns: best first, at most `capacity`. */
+int rank_tile_widths(const job *j, const gemm_kernels *gemm, int64_t rows, int64_t outputs,
+                     int *widths, int capacity);
+
+/* About what share of an axis's taps see the source and not padding. */
+double inside_share(const tap_axis *a);

@@ -1,0 +1,210 @@
+/* Convolution as batch-reduce GEMM over the filter's taps, either way round.
+ *
+ *   direct   rows are pixels, lanes are output channels. The general solver, and
+ *            the one that uses bfloat16 pairs and AMX.
+ *   planar   rows are output channels, lanes are pixels. For few outputs, and for
+ *            channels-first memory, which it never has to transpose. */
+#include "cpu.h"
+#include "tap_runs.h"
+
+enum { VECTORS, PIXELS, WIDTH, COLUMNS, DEPTH, FLAT, PACK, FOLD };
+
+#define GEMM_KNOBS                                                                                 \
+  {"vectors", 1, MAX_VECTORS}, {"pixels", 1, 8192}, {"width", 1, 8192}, {"columns", 1, 2048},      \
+      {"depth", 16, 512}, {"flat", 0, 1}, {                                                        \
+    "pack", PACK_SHARED, PACK_NEVER                                                                \
+  }
+
+/* A panel of the planar solver's filter is a whole number of vectors and of register tiles. */
+enum { PLANAR_PANEL = 48 };
+
+static const tap_plan *plan_of(const worker *w) { return (const tap_plan *)w->plan; }
+
+static int64_t run_length(const tap_plan *p, const int64_t count[4]) {
+  return volume_from(count, p->form.run_axis);
+}
+
+static tap_settings settings_of(const plan *p, const tap_method *method, const gemm_kernels *gemm) {
+  const int *value = p->config.value;
+  return (tap_settings){.method = method,
+                        .gemm = gemm,
+                        .vectors = value[VECTORS],
+                        .pixels = value[PIXELS],
+                        .width = value[WIDTH],
+                        .columns = value[COLUMNS],
+                        .depth = value[DEPTH],
+                        .flat = value[FLAT],
+                        .fold = value[FOLD],
+                        .packing = (packing)value[PACK]};
+}
+
+static int64_t pixels_of(const job *j) { return volume_of(pixel_grid(j, 1, 1, 1).extent); }
+
+/* Enough rows for the halo to be the smaller part of a strip. */
+static int block_width(const job *j, int64_t pixels) {
+  return (int)(j->axes[AXIS_H].taps > 1 ? max64(pixels / min64(2 * j->axes[AXIS_H].taps, 8), 56)
+                                        : pixels);
+}
+
+static int64_t chunk_depth(const job *j) { return min64(j->inputs * taps_of(j), 512); }
+
+/* ---- direct ------------------------------------------------------------- */
+
+static void multiply_direct(worker *w, const tap_work *work) {
+  const tap_plan *p = plan_of(w);
+  const gemm_kernels *gemm = p->settings.gemm;
+  const int64_t word = gemm->pack * size_of(gemm->type), b_step = work->weights.stride[AXIS_INPUTS];
+  int64_t depth = padded_depth(gemm, work->taps.count[AXIS_INPUTS]) / gemm->pack;
+  tap_runs runs = tap_runs_of(w, work, p->form.run_axis);
+  /* Neighbouring taps often continue each other's inputs: one long sum, even of 3 channels. */
+  offset_pair step;
+  if (taps_are_even(&runs, AXIS_W, &step) && step.a == depth * word && step.b == depth * b_step)
+    depth *= merge_taps(&runs, AXIS_W);
+  product call = {.b = work->weights.data,
+                  .batch = runs.batch,
+                  .m = run_length(p, work->block.count),
+                  .n = work->outputs.count,
+                  .depth = depth,
+                  .a_row = work->strip->pixels.stride[AXIS_W],
+                  .a_step = word,
+                  .b_step = b_step,
+                  .b_panel = work->panel_bytes,
+                  .c_row = work->tile.stride[AXIS_W],
+                  .vectors = p->settings.vectors,
+                  .add = work->add,
+                  .ahead = &w->ahead};
+  while (next_run(&runs)) {
+    call.a = runs.source, call.c = runs.target, call.count = runs.count;
+    gemm->multiply(&call);
+  }
+}
+
+static double direct_cycles(const tap_plan *p, const int64_t taps[4]) {
+  const gemm_kernels *gemm = p->settings.gemm;
+  const job *j = &p->base.job;
+  const tap_axis *w = &j->axes[AXIS_W];
+  const int64_t merged =
+      p->form.mode[AXIS_W] == STRIP_DENSE && w->dilation == 1 && w->phases == 1 ? taps[AXIS_W] : 1;
+  const int64_t length = run_length(p, p->blocks.size);
+  const call_size size = {length, p->columns.size, volume_from(taps, AXIS_D) / merged,
+                          merged * padded_depth(gemm, taps[AXIS_INPUTS]) / gemm->pack, false};
+  return (double)(volume_of(p->blocks.size) / length) *
+         gemm_cycles(j, gemm, p->settings.vectors, size);
+}
+
+static const char *propose_direct(const job *j, proposals *list) {
+  const gemm_kernels *gemm = best_gemm(j);
+  const int64_t l2 = this_cpu()->l2_bytes, size = size_of(gemm->type), fold = tap_fold_factor(j);
+  /* A quarter of L2 each for a block's source, for a chunk's weights and for the tile. */
+  const int64_t columns = clamp64(l2 / 4 / (chunk_depth(j) * size), 32, 512);
+  const int64_t pixels = clamp64(
+      l2 / 4 / max64(j->inputs * size, min64(j->outputs, columns) * size_of(j->sum_type)), 96, 512);
+  for (int folds = 0; folds <= (fold > 1); folds++) {
+    for (int flat = j->axes[AXIS_W].taps * j->axes[AXIS_H].taps == 1; flat <= 1; flat++) {
+      int widths[2];
+      const int64_t rows = flat ? min64(pixels, max64(pixels_of(j), 1))
+                                : min64(positions_of(&j->axes[AXIS_W]), pixels);
+      const int ranked =
+          rank_tile_widths(j, gemm, rows, j->outputs * (folds ? fold : 1), widths, 2);
+      for (int i = 0; i < ranked; i++) {
+        config c = {{widths[i], (int)pixels, block_width(j, pixels), (int)columns, 512, flat,
+                     PACK_SHARED, folds}};
+        propose(list, c);
+        /* With few pixels, each weight is best packed where and when it is used. */
+        if (j->traits & FILTER_FROZEN || pixels_of(j) > 2048) continue;
+        c.value[PIXELS] = c.value[WIDTH] = 512, c.value[COLUMNS] = 64, c.value[PACK] = PACK_IN_TASK;
+        propose(list, c);
+      }
+    }
+  }
+  return NULL;
+}
+
+static const char *prepare_direct(plan *p) {
+  static const tap_method method = {.multiply = multiply_direct, .cycles = direct_cycles};
+  tap_settings settings = settings_of(p, &method, best_gemm(&p->job));
+  if (!settings.gemm->rows[settings.vectors]) return "this ISA has no register tile that wide";
+  if (settings.packing == PACK_NEVER) return "it needs a packed filter";
+  settings.panel = settings.vectors * settings.gemm->lanes;
+  return tap_prepare((tap_plan *)p, &settings);
+}
+
+const solver direct_taps = {"direct",       JOB_TAPS,      false, {GEMM_KNOBS, {"fold", 0, 1}},
+                            propose_direct, prepare_direct};
+
+/* ---- planar ------------------------------------------------------------- */
+
+static void multiply_planar(worker *w, const tap_work *work) {
+  const tap_plan *p = plan_of(w);
+  const gemm_kernels *gemm = p->settings.gemm;
+  const int64_t panel = p->settings.packing == PACK_NEVER ? work->outputs.count : p->settings.panel;
+  tap_runs runs = tap_runs_of(w, work, p->form.run_axis);
+  runs.swap = true;
+  product call = {.batch = runs.batch,
+                  .n = run_length(p, work->block.count),
+                  .depth = work->taps.count[AXIS_INPUTS],
+                  .a_row = work->weights.stride[AXIS_OUTPUTS],
+                  .a_step = work->weights.stride[AXIS_INPUTS],
+                  .b_step = work->strip->pixels.stride[AXIS_C],
+                  .b_panel = p->settings.vectors * gemm->lanes * size_of(gemm->type),
+                  .c_row = work->tile.stride[AXIS_C],
+                  .vectors = p->settings.vectors,
+                  .add = work->add,
+                  .ahead = &w->ahead};
+  while (next_run(&runs)) {
+    call.b = runs.source, call.count = runs.count;
+    for (int64_t done = 0; done < work->outputs.count; done += panel) {
+      call.a = work->weights.data + done / panel * work->panel_bytes;
+      call.c = runs.target + done * call.c_row;
+      call.m = min64(work->outputs.count - done, panel);
+      gemm->multiply(&call);
+    }
+  }
+}
+
+static double planar_cycles(const tap_plan *p, const int64_t taps[4]) {
+  const int64_t length = run_length(p, p->blocks.size);
+  const bool misaligned = volume_from(taps, AXIS_D) > 1 || p->form.run_axis == AXIS_W;
+  const call_size size = {p->columns.size, length, volume_from(taps, AXIS_D), taps[AXIS_INPUTS],
+                          misaligned};
+  /* The strip's rows lie far apart, which the prefetchers follow less well than a packed panel. */
+  return 1.03 * (double)(volume_of(p->blocks.size) / length) *
+         gemm_cycles(&p->base.job, p->settings.gemm, p->settings.vectors, size);
+}
+
+static bool filter_serves_in_place(const job *j) {
+  return j->traits & FILTER_MATRIX && taps_of(j) == 1 && j->type == j->sum_type;
+}
+
+static const char *propose_planar(const job *j, proposals *list) {
+  const int64_t budget = this_cpu()->l2_bytes / 4 / (min64(j->inputs, 512) * size_of(j->sum_type));
+  const packing pack = filter_serves_in_place(j) ? PACK_NEVER : PACK_SHARED;
+  for (int64_t pixels = clamp64(budget, 128, 1024), tried = 0; tried < 2; pixels *= 2, tried++) {
+    for (int flat = taps_of(j) == 1; flat <= 1; flat++) {
+      const int width = max64(block_width(j, pixels), 8 * j->vectors->lanes);
+      const grid blocks = pixel_grid(j, pixels, width, j->vectors->lanes);
+      int vectors;
+      rank_tile_widths(j, j->vectors->gemm, min64(j->outputs, 96),
+                       flat ? volume_of(blocks.size) : blocks.size[AXIS_W], &vectors, 1);
+      config c = {{vectors, (int)pixels, width, 4 * PLANAR_PANEL, 512, flat, pack}};
+      propose(list, c);
+      if (pack == PACK_NEVER || j->traits & FILTER_FROZEN || blocks.total > 4) continue;
+      c.value[COLUMNS] = 2 * PLANAR_PANEL, c.value[PACK] = PACK_IN_TASK;
+      propose(list, c);
+    }
+  }
+  return NULL;
+}
+
+static const char *prepare_planar(plan *p) {
+  static const tap_method method = {
+      .planar = true, .multiply = multiply_planar, .cycles = planar_cycles};
+  tap_settings settings = settings_of(p, &method, p->job.vectors->gemm);
+  if (settings.packing == PACK_NEVER && !filter_serves_in_place(&p->job))
+    settings.packing = PACK_SHARED;
+  settings.panel = min64(p->job.outputs, PLANAR_PANEL);
+  return tap_prepare((tap_plan *)p, &settings);
+}
+
+const solver planar_taps = {"planar",     JOB_TAPS,       false,
+                            {GEMM_KNOBS}, propose_planar, prepare_planar};

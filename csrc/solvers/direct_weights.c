@@ -1,0 +1,260 @@
+/* The weight gradient as batch-reduce GEMM over a block's pixels.
+ *
+ *   dw[tap][input][output] += sum over pixels of strip[tap, pixel][input] * dy[pixel][output]
+ *
+ * Rows are inputs, lanes are outputs, and the batch runs over the block's image rows.
+ * With pairs, the depth must be adjacent in A and paired in B: the strip is planar,
+ * and dy is interleaved two pixels at a time. */
+#include "copy.h"
+#include "cpu.h"
+#include "weight_nest.h"
+
+enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR };
+
+PLAN_FITS(weight_plan);
+
+/* dy for one block is [panel][run][pixel][column], each run padded with zeros to `depth`. */
+typedef struct gradient_layout {
+  int64_t length, runs, depth, panel, row, panel_bytes;
+} gradient_layout;
+
+static gradient_layout layout_of(const weight_plan *p, const int64_t count[4]) {
+  const gemm_kernels *gemm = p->base.gemm;
+  gradient_layout g = {.length = volume_from(count, p->form.run_axis),
+                       .panel = p->vectors * gemm->lanes};
+  g.runs = volume_of(count) / g.length, g.depth = padded_depth(gemm, g.length);
+  g.row = g.panel * size_of(gemm->type), g.panel_bytes = odd_lines(g.runs * g.depth * g.row);
+  return g;
+}
+
+/* Pairs run on across image rows, so the pixels of a run must first be one line. */
+static void pair_gradient(worker *w, const gradient_layout *g, view dy, const int64_t count[AXES],
+                          view to) {
+  const weight_plan *p = (const weight_plan *)w->plan;
+  const job *j = &p->base.job;
+  const int64_t size = size_of(dy.type);
+  if (!evenly_strided(&dy, count, AXIS_N)) {
+    const view line =
+        j->traits & TARGET_PLANAR
+            ? pixel_view(w->scratch + p->gathered_at, dy.type, count, size, volume_of(count) * size)
+            : pixel_view(w->scratch + p->gathered_at, dy.type, count, count[AXIS_C] * size, size);
+    copy_region(j->isa, &line, &dy, count);
+    dy = line;
+  }
+  dy.stride[0] = dy.stride[AXIS_W], dy.stride[1] = g->length * dy.stride[AXIS_W];
+  to.stride[0] = 2 * g->row, to.blocks[0] = blocks_of(2, size), to.stride[1] = g->depth * g->row;
+  copy_region(j->isa, &to, &dy, (int64_t[]){g->length, g->runs, 1, 1, count[AXIS_C]});
+  advance(&to, 0, g->length);
+  clear_region(j->isa, &to, (int64_t[]){g->depth - g->length, g->runs, 1, 1, count[AXIS_C]});
+}
+
+static void pack_gradient(worker *w, const gradient_layout *g, const box *block, columns outputs) {
+  const weight_plan *p = (const weight_plan *)w->plan;
+  const gemm_kernels *gemm = p->base.gemm;
+  const region r = region_of(block, outputs);
+  const view dy = view_of(w->operands->target, &r);
+  view to = pixel_view(w->scratch + p->gradient_at, gemm->type, r.count, g->row, g->panel_bytes);
+  to.blocks[1] = blocks_of(g->panel, gemm->pack * size_of(gemm->type));
+  /* Lanes that are never stored could still be slow to multiply, were they subnormal. */
+  if (outputs.count % gemm->lanes)
+    memset(to.data + outputs.count / g->panel * g->panel_bytes, 0, (size_t)g->panel_bytes);
+  if (gemm->pack == 1) copy_region(p->base.job.isa, &to, &dy, r.count);
+  else pair_gradient(w, g, dy, r.count, to);
+}
+
+static strip find_strip(worker *w, const box *block, const weight_work *work) {
+  const weight_plan *p = (const weight_plan *)w->plan;
+  const job *j = &p->base.job;
+  const columns channels = source_channels(j, work->outputs, &work->taps);
+  strip s;
+  /* In place, a long pitch between pixels would fall on few cache sets. */
+  const bool close =
+      abs64(w->operands->source.stride[AXIS_W]) * j->axes[AXIS_W].step <= 4 * CACHE_LINE;
+  if (p->base.gemm->pack == 1 && close &&
+      strip_in_place(&s, j, w->operands, &p->form, block, &work->taps, channels))
+    return s;
+  s = strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps, channels.count);
+  strip_gather(&s, j, w->operands, channels);
+  if (p->may_leak) strip_clear_tails(&s);
+  return s;
+}
+
+/* Lists the runs in which taps (d, h) see more than padding. */
+static int64_t list_runs(const weight_plan *p, const gradient_layout *g, const strip *s,
+                         const box *block, const int64_t tap[4], offset_pair *batch) {
+  int64_t count = 0, at[4] = {0};
+  for (int64_t run = 0; run < g->runs; run++) {
+    bool inside = true;
+    int64_t offset = 0;
+    for (int axis = 0; axis < p->form.run_axis; axis++) {
+      const tap_axis *a = &p->base.job.axes[axis];
+      const int64_t source = (block->start[axis] + at[axis]) * a->step + tap_offset(a, tap[axis]);
+      inside &= source >= 0 && source < a->source;
+      offset += at[axis] * s->pixels.stride[axis];
+    }
+    if (inside) batch[count++] = (offset_pair){offset, run * g->depth * g->row};
+    for (int axis = p->form.run_axis - 1; axis >= 0 && ++at[axis] == block->count[axis]; axis--)
+      at[axis] = 0;
+  }
+  return count;
+}
+
+/* Where one tap's inputs continue into the next's, a row of taps is one tall GEMM. */
+static int64_t merged_taps(const weight_plan *p, const strip *s, const box *taps) {
+  const int64_t inputs = taps->count[AXIS_INPUTS] * s->pixels.stride[AXIS_C];
+  for (int64_t i = 1; p->taps_outermost && i < taps->count[AXIS_W]; i++) {
+    if (strip_tap(s, &p->base.job, AXIS_W, taps->start[AXIS_W] + i) != i * inputs) return 1;
+  }
+  return p->taps_outermost ? taps->count[AXIS_W] : 1;
+}
+
+/* A run that is one image row starts or ends in padding for the outer taps. */
+static void trim_run(const weight_plan *p, const box *block, int64_t tap, product *call) {
+  const tap_axis *a = &p->base.job.axes[AXIS_W];
+  const int64_t start = block->start[AXIS_W] * a->step + tap_offset(a, tap);
+  const int64_t skipped = clamp64(ceil_div(-start, a->step), 0, call->depth);
+  call->depth = clamp64(ceil_div(a->source - start, a->step), skipped, call->depth) - skipped;
+  call->a += skipped * call->a_step, call->b += skipped * call->b_step;
+}
+
+static void accumulate(worker *w, const weight_work *work) {
+  const weight_plan *p = (const weight_plan *)w->plan;
+  const job *j = &p->base.job;
+  const gemm_kernels *gemm = p->base.gemm;
+  const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
+  const gradient_layout g = layout_of(p, block.count);
+  const strip s = find_strip(w, &block, work);
+  pack_gradient(w, &g, &block, work->outputs);
+  const int64_t merged = merged_taps(p, &s, taps);
+  offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
+  product rows = {.batch = batch,
+                  .m = merged * taps->count[AXIS_INPUTS],
+                  .depth = g.depth / gemm->pack,
+                  .a_row = s.pixels.stride[AXIS_C],
+                  .a_step = gemm->pack * s.pixels.stride[AXIS_W],
+                  .b_step = gemm->pack * g.row,
+                  .c_row = work->tile.stride[AXIS_INPUTS],
+                  .vectors = p->vectors,
+                  .add = work->add,
+                  .ahead = &w->ahead};
+  for (int64_t row = 0; row < taps->count[AXIS_D] * taps->count[AXIS_H]; row++) {
+    const int64_t d = row / taps->count[AXIS_H], h = row % taps->count[AXIS_H];
+    const int64_t tap[4] = {0, taps->start[AXIS_D] + d, taps->start[AXIS_H] + h};
+    rows.count = list_runs(p, &g, &s, &block, tap, batch);
+    rows.a = s.pixels.data + strip_tap(&s, j, AXIS_D, tap[AXIS_D]) +
+             strip_tap(&s, j, AXIS_H, tap[AXIS_H]);
+    rows.c = work->tile.data + d * work->tile.stride[AXIS_D] + h * work->tile.stride[AXIS_H];
+    for (int64_t done = 0; done < work->outputs.count; done += g.panel) {
+      for (int64_t i = 0; i < taps->count[AXIS_W]; i += merged) {
+        product call = rows;
+        call.a += strip_tap(&s, j, AXIS_W, taps->start[AXIS_W] + i);
+        call.b = w->scratch + p->gradient_at + done / g.panel * g.panel_bytes;
+        call.c += i * work->tile.stride[AXIS_W] + done * work->tile.stride[AXIS_OUTPUTS];
+        call.n = min64(work->outputs.count - done, g.panel);
+        if (merged == 1 && gemm->pack == 1 && p->form.run_axis == AXIS_W)
+          trim_run(p, &block, taps->start[AXIS_W] + i, &call);
+        gemm->multiply(&call);
+      }
+    }
+  }
+}
+
+static double cycles(const weight_plan *p) {
+  const job *j = &p->base.job;
+  const gradient_layout g = layout_of(p, p->blocks.size);
+  const box taps = largest_box(&p->tiles);
+  const int64_t inputs = taps.count[AXIS_INPUTS];
+  const strip s = strip_bound(j, &p->form, &p->blocks, &p->tiles, inputs);
+  const int64_t merged = merged_taps(p, &s, &taps);
+  double calls = (double)(volume_from(taps.count, AXIS_D) / merged);
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    const bool trims =
+        axis == AXIS_W && p->form.run_axis == AXIS_W && merged == 1 && p->base.gemm->pack == 1;
+    if (axis < p->form.run_axis || trims) calls *= inside_share(&j->axes[axis]);
+  }
+  const call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack,
+                          false};
+  const move_size dy = {volume_of(p->blocks.size), volume_from(p->blocks.size, AXIS_H), 1,
+                        p->columns.size,           j->traits & TARGET_PLANAR,           false};
+  return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + strip_cycles(j, &s, inputs) +
+         move_cycles(j, dy);
+}
+
+static void reserve_scratch(weight_plan *p) {
+  const job *j = &p->base.job;
+  const gradient_layout g = layout_of(p, p->blocks.size);
+  int64_t *total = &p->base.thread_bytes;
+  p->strip_at = reserve(
+      total, strip_bound(j, &p->form, &p->blocks, &p->tiles, p->tiles.size[AXIS_INPUTS]).bytes);
+  p->gradient_at = reserve(total, ceil_div(p->columns.size, g.panel) * g.panel_bytes);
+  p->batch_at = reserve(total, g.runs * (int64_t)sizeof(offset_pair));
+  if (p->base.gemm->pack > 1)
+    p->gathered_at = reserve(total, p->block_pixels * p->columns.size * size_of(j->type));
+}
+
+/* Under this many inputs, one tap is too short for a register tile to use its rows well. */
+enum { FEW_INPUTS = 32 };
+
+static const char *propose_direct(const job *j, proposals *list) {
+  const gemm_kernels *gemm = best_gemm(j);
+  /* The tile takes a quarter of L2, and is about square. */
+  const int64_t elements = this_cpu()->l2_bytes / 4 / size_of(j->sum_type),
+                taps = min64(taps_of(j), 32);
+  const int64_t columns = min64(j->outputs, taps > 1 ? 128 : 256),
+                inputs = clamp64(elements / (columns * taps), 32, 256);
+  int widths[2];
+  const int ranked = rank_tile_widths(
+      j, gemm, min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), inputs),
+      j->outputs, widths, 2);
+  for (int i = 0; i < ranked; i++) {
+    for (int flat = taps_of(j) == 1; flat <= 1; flat++) {
+      for (int planar = gemm->pack > 1; planar <= (gemm->pack > 1 || j->traits & SOURCE_PLANAR);
+           planar++) {
+        propose(list, (config){{widths[i], 256 * gemm->pack, (int)inputs,
+                                (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
+      }
+    }
+  }
+  return NULL;
+}
+
+static const char *prepare_direct(plan *base) {
+  enum { TILE_LIMIT = 384 * KIB };
+  static const weight_method method = {accumulate, weight_prefetch_pixels, cycles, reserve_scratch};
+  weight_plan *p = (weight_plan *)base;
+  const job *j = &base->job;
+  const int *value = base->config.value;
+  const gemm_kernels *gemm = base->gemm = best_gemm(j);
+  if (!gemm->rows[value[VECTORS]]) return "this ISA has no register tile that wide";
+  if (gemm->pack > 1 && !value[PLANAR]) return "pairs need a planar strip";
+  p->method = &method, p->vectors = value[VECTORS], p->column_unit = p->vectors * gemm->lanes;
+  p->pixel_blocks = true, p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
+  p->columns = column_grid_of(j, false, value[COLUMNS], p->column_unit);
+  const int64_t inputs = min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs);
+  p->tiles = filter_grid(
+      j, inputs,
+      max64(TILE_LIMIT / (inputs * round_up(p->columns.size, 16) * size_of(j->sum_type)), 1));
+  const bool has_halo = j->axes[AXIS_H].taps > 1 || j->axes[AXIS_D].taps > 1;
+  p->form = (strip_form){.type = gemm->type,
+                         .planar = value[PLANAR],
+                         .run_axis = !value[FLAT] ? AXIS_W
+                                     : has_halo   ? AXIS_H
+                                                  : AXIS_N};
+  const int64_t pixels = min64(value[PIXELS], 512 * gemm->pack);
+  p->blocks = pixel_grid(j, pixels, has_halo ? max64(pixels / 4, 56) : pixels, gemm->depth_unit);
+  p->multiplies_per_weight = (p->block_pixels = volume_of(p->blocks.size)) / gemm->pack;
+  const char *reason = weight_fit_strip(p, inputs);
+  return reason ? reason : weight_prepare(p);
+}
+
+const solver direct_weights = {"direct",
+                               JOB_WEIGHTS,
+                               false,
+                               {{"vectors", 1, MAX_VECTORS},
+                                {"pixels", 8, 1024},
+                                {"inputs", 16, 512},
+                                {"columns", 1, 512},
+                                {"flat", 0, 1},
+                                {"planar", 0, 1}},
+                               propose_direct,
+                               prepare_direct};

@@ -1,0 +1,165 @@
+#include "exact.h"
+
+#include "epilogue.h"
+
+/* Four square buffers: two operands, their product, and a sum of products. */
+enum { SIDE = 64, RUN = 256 };
+enum { LEFT, RIGHT, PARTIAL, TOTAL, BUFFERS };
+
+int64_t exact_reserve(plan *p) {
+  return reserve(&p->thread_bytes, BUFFERS * SIDE * SIDE * size_of(p->job.sum_type));
+}
+
+typedef struct mender {
+  const job *job;
+  const operands *operands;
+  char *scratch;
+  int64_t size, terms;
+} mender;
+
+static mender mender_of(const worker *w, int64_t scratch_at) {
+  return (mender){&w->plan->job, w->operands, w->scratch + scratch_at,
+                  size_of(w->plan->job.sum_type), 0};
+}
+
+static view buffer(const mender *m, int which, const int64_t count[4]) {
+  return pixel_view(m->scratch + which * SIDE * SIDE * m->size, m->job->sum_type, count,
+                    SIDE * m->size, m->size);
+}
+
+static bool is_finite(const mender *m, const char *data, int64_t count) {
+  return m->job->vectors->all_finite(&(move){.from = data, .rows = 1, .cols = count});
+}
+
+static char *line_of(const view *v, const int64_t count[4], int64_t line) {
+  char *data = v->data;
+  for (int axis = AXIS_W; axis >= AXIS_N; line /= count[axis--])
+    data += line % count[axis] * v->stride[axis];
+  return data;
+}
+
+static bool all_finite(const mender *m, const view *tile, const int64_t count[AXES]) {
+  for (int64_t line = 0; line < volume_of(count); line++) {
+    if (!is_finite(m, line_of(tile, count, line), count[AXIS_C])) return false;
+  }
+  return true;
+}
+
+static void start_sums(mender *m) {
+  memset(m->scratch + PARTIAL * SIDE * SIDE * m->size, 0, (size_t)(2 * SIDE * SIDE * m->size));
+  m->terms = 0;
+}
+
+static void flush_sums(const mender *m) {
+  const int64_t count[] = {1, 1, 1, SIDE, SIDE};
+  const view partial = buffer(m, PARTIAL, count), total = buffer(m, TOTAL, count);
+  store_tile(m->job, &total, &partial, count, &(epilogue){.addend = &total});
+  memset(partial.data, 0, (size_t)(SIDE * SIDE * m->size));
+}
+
+/* PARTIAL += LEFT (or its transpose) times RIGHT. */
+static void add_product(mender *m, int64_t rows, int64_t columns, int64_t depth, bool transposed) {
+  const gemm_kernels *gemm = m->job->vectors->gemm;
+  const int64_t row = SIDE * m->size;
+  gemm->multiply(&(product){.a = m->scratch,
+                            .b = m->scratch + RIGHT * SIDE * row,
+                            .c = m->scratch + PARTIAL * SIDE * row,
+                            .batch = &(offset_pair){0, 0},
+                            .count = 1,
+                            .m = rows,
+                            .n = columns,
+                            .depth = depth,
+                            .a_row = transposed ? m->size : row,
+                            .a_step = transposed ? row : m->size,
+                            .b_step = row,
+                            .b_panel = 2 * gemm->lanes * m->size,
+                            .c_row = row,
+                            .vectors = 2,
+                            .add = true});
+  if (++m->terms % RUN == 0) flush_sums(m);
+}
+
+static void replace_where_not_finite(const mender *m, const view *tile, const int64_t count[AXES]) {
+  flush_sums(m);
+  const view total = buffer(m, TOTAL, count);
+  for (int64_t line = 0; line < volume_of(count); line++) {
+    char *to = line_of(tile, count, line);
+    const char *from = line_of(&total, count, line);
+    for (int64_t at = 0; at < count[AXIS_C] * m->size; at += m->size) {
+      if (!is_finite(m, to + at, 1)) memcpy(to + at, from + at, (size_t)m->size);
+    }
+  }
+}
+
+/* LEFT = what one tap sees of a box of targets, for a box of inputs. */
+static void gather_under(const mender *m, const box *targets, const box *tap, int64_t output) {
+  const job *j = m->job;
+  region from = region_of(targets, source_channels(j, (columns){output, 1}, tap));
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    from.step[axis] = j->axes[axis].step;
+    from.start[axis] =
+        from.start[axis] * from.step[axis] + tap_offset(&j->axes[axis], tap->start[axis]);
+  }
+  const view left = buffer(m, LEFT, targets->count);
+  gather(j, m->operands, SOURCE, &left, &from);
+}
+
+static grid pieces_of(const int64_t extent[4]) {
+  return grid_of(extent, SIDE, (int64_t[]){NO_LIMIT, NO_LIMIT, NO_LIMIT, NO_LIMIT}, 1);
+}
+
+static void sum_targets(mender *m, const box *targets, columns outputs) {
+  const grid taps = filter_grid(m->job, SIDE, 1);
+  start_sums(m);
+  for (int64_t i = 0; i < taps.total; i++) {
+    const box tap = grid_box(&taps, i);
+    const view right = buffer(m, RIGHT, tap.count);
+    gather_under(m, targets, &tap, outputs.first);
+    gather_filter(m->job, &m->operands->filter, &right, &tap, outputs);
+    add_product(m, volume_of(targets->count), outputs.count, tap.count[AXIS_INPUTS], false);
+  }
+}
+
+static void sum_weights(mender *m, const box *tap, columns outputs) {
+  const grid blocks = pixel_grid(m->job, SIDE, SIDE, 1);
+  start_sums(m);
+  for (int64_t i = 0; i < blocks.total; i++) {
+    const box targets = grid_box(&blocks, i);
+    const region from = region_of(&targets, outputs);
+    const view right = buffer(m, RIGHT, targets.count);
+    gather_under(m, &targets, tap, outputs.first);
+    gather(m->job, m->operands, TARGET, &right, &from);
+    add_product(m, tap->count[AXIS_INPUTS], outputs.count, volume_of(targets.count), true);
+  }
+}
+
+static void mend(mender *m, const grid *pieces, const int64_t start[4], columns outputs,
+                 const view *tile, void (*sum)(mender *, const box *, columns)) {
+  for (int64_t i = 0; i < pieces->total; i++) {
+    for (int64_t done = 0, count; done < outputs.count; done += count) {
+      const int64_t left_in_group = m->job->outputs - (outputs.first + done) % m->job->outputs;
+      count = min64(min64(outputs.count - done, left_in_group), SIDE);
+      box piece = grid_box(pieces, i);
+      const region within = region_of(&piece, (columns){done, count});
+      const view part = view_of(*tile, &within);
+      if (all_finite(m, &part, within.count)) continue;
+      for (int axis = 0; axis < 4; axis++) piece.start[axis] += start[axis];
+      sum(m, &piece, (columns){outputs.first + done, count});
+      replace_where_not_finite(m, &part, within.count);
+    }
+  }
+}
+
+void mend_targets(worker *w, int64_t scratch_at, const region *r, const view *tile) {
+  mender m = mender_of(w, scratch_at);
+  const grid pieces = pieces_of(r->count);
+  mend(&m, &pieces, r->start, (columns){r->start[AXIS_C], r->count[AXIS_C]}, tile, sum_targets);
+}
+
+void mend_weights(worker *w, int64_t scratch_at, const box *taps, columns outputs,
+                  const view *tile) {
+  mender m = mender_of(w, scratch_at);
+  if (all_finite(&m, tile, region_of(taps, outputs).count)) return;
+  const grid pieces = grid_with(taps->count, (int64_t[]){SIDE, 1, 1, 1});
+  mend(&m, &pieces, taps->start, outputs, tile, sum_weights);
+}

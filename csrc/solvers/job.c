@@ -1,0 +1,133 @@
+#include "job.h"
+
+const char *pass_name(pyconv_pass pass) {
+  static const char *const names[] = {"forward", "backward_data", "backward_weight",
+                                      "backward_bias"};
+  return names[pass];
+}
+
+pass_slots slots_of(const geometry *g, pyconv_pass pass) {
+  static const pass_slots plain[] = {
+      {3, 5, {PYCONV_INPUT, PYCONV_WEIGHT, PYCONV_OUTPUT, PYCONV_BIAS, PYCONV_RESIDUAL}},
+      {3, 3, {PYCONV_GRAD_OUTPUT, PYCONV_WEIGHT, PYCONV_GRAD_INPUT}},
+      {3, 4, {PYCONV_INPUT, PYCONV_GRAD_OUTPUT, PYCONV_GRAD_WEIGHT, PYCONV_GRAD_BIAS}},
+      {2, 2, {PYCONV_GRAD_OUTPUT, PYCONV_GRAD_BIAS}}};
+  static const pass_slots fused = {
+      4,
+      6,
+      {PYCONV_INPUT, PYCONV_WEIGHT, PYCONV_OUTPUT, PYCONV_MATRIX, PYCONV_BIAS, PYCONV_RESIDUAL}};
+  return pass == PYCONV_FORWARD && g->p.matrix_columns ? fused : plain[pass];
+}
+
+pyconv_slot result_of(pyconv_pass pass) {
+  static const pyconv_slot results[] = {PYCONV_OUTPUT, PYCONV_GRAD_INPUT, PYCONV_GRAD_WEIGHT,
+                                        PYCONV_GRAD_BIAS};
+  return results[pass];
+}
+
+/* Whether the job reads y's side of the problem as its source, and x's as its target. */
+static bool from_output(const geometry *g, pyconv_pass pass) {
+  return pass == PYCONV_BACKWARD_DATA || (pass == PYCONV_BACKWARD_WEIGHT && g->p.transposed);
+}
+
+static bool is_flipped(const geometry *g, pyconv_pass pass) {
+  return pass == (g->p.transposed ? PYCONV_FORWARD : PYCONV_BACKWARD_DATA);
+}
+
+job job_of(const geometry *g, pyconv_pass pass, const isa *isa, unsigned traits) {
+  const pyconv_problem *p = &g->p;
+  const bool backwards = from_output(g, pass);
+  job j = {
+      .kind = pass == PYCONV_BACKWARD_BIAS     ? JOB_BIAS
+              : pass == PYCONV_BACKWARD_WEIGHT ? JOB_WEIGHTS
+                                               : JOB_TAPS,
+      .isa = isa,
+      .vectors = isa->vectors[sum_type(p->dtype)],
+      .type = p->dtype,
+      .sum_type = sum_type(p->dtype),
+      .traits = traits,
+      .n = p->n,
+      .groups = p->groups,
+      .inputs = (backwards ? p->k : p->c) / p->groups,
+      .outputs = (backwards ? p->c : p->k) / p->groups,
+      .axes[AXIS_N] = {p->n, p->n, .taps = 1, .dilation = 1, .step = 1, .phases = 1},
+      .flipped = is_flipped(g, pass),
+      .bias_of_source = pass == PYCONV_BACKWARD_WEIGHT && p->transposed,
+  };
+  for (int i = 0; i < 3; i++) {
+    const int64_t reach = (p->kernel[i] - 1) * p->dilation[i];
+    j.axes[AXIS_D + i] = (tap_axis){
+        .source = backwards ? g->output[i] : p->input[i],
+        .target = backwards ? p->input[i] : g->output[i],
+        .taps = p->kernel[i],
+        .dilation = p->dilation[i],
+        .origin = j.flipped ? p->pad_before[i] - reach : -p->pad_before[i],
+        .step = j.flipped ? 1 : p->stride[i],
+        .phases = j.flipped ? p->stride[i] : 1,
+    };
+    /* A stride that is never taken would only make strips sparse. */
+    if (j.axes[AXIS_D + i].target == 1) j.axes[AXIS_D + i].step = 1;
+  }
+  if (pass == PYCONV_FORWARD) {
+    j.activation = p->activation, j.negative_slope = p->negative_slope;
+    j.matrix_columns = p->matrix_columns;
+  }
+  return j;
+}
+
+/* An axis of one element has stride 0 and decides nothing. */
+static bool is_planar(const tensor *t) {
+  const view *v = &t->view;
+  if (v->blocks[1].size || !v->stride[AXIS_C]) return t->size[AXIS_C] == 1;
+  for (int axis = AXIS_W; axis >= AXIS_D; axis--) {
+    if (v->stride[axis]) return abs64(v->stride[axis]) < abs64(v->stride[AXIS_C]);
+  }
+  return false;
+}
+
+/* Any stride is true of an axis of one element; give those that kernels look for. */
+static view pixels_of(const tensor *t) {
+  view v = t->view;
+  if (t->size[AXIS_C] == 1 && !v.blocks[1].size) v.stride[AXIS_C] = size_of(v.type);
+  for (int axis = AXIS_H; axis >= AXIS_N && t->size[AXIS_W] == 1 && !v.stride[AXIS_W]; axis--) {
+    v.stride[AXIS_W] = v.stride[axis];
+  }
+  return v;
+}
+
+static view filter_of(const tensor *w, bool flipped) {
+  if (!flipped) return swap_channel_axes(w->view);
+  view v = w->view;
+  for (int axis = AXIS_D; axis <= AXIS_W && v.data; axis++) {
+    advance(&v, axis, w->size[axis] - 1);
+    v.stride[axis] = -v.stride[axis];
+  }
+  return v;
+}
+
+unsigned operands_of(const geometry *g, pyconv_pass pass, const tensor *tensors, operands *o) {
+  static const pyconv_slot x_side[] = {PYCONV_INPUT, PYCONV_GRAD_INPUT, PYCONV_INPUT,
+                                       PYCONV_GRAD_OUTPUT};
+  const tensor *x = &tensors[x_side[pass]];
+  const tensor *y = &tensors[pass == PYCONV_FORWARD ? PYCONV_OUTPUT : PYCONV_GRAD_OUTPUT];
+  const tensor *source = from_output(g, pass) ? y : x, *target = from_output(g, pass) ? x : y;
+  *o = (operands){.source = pixels_of(source), .target = pixels_of(target)};
+  unsigned traits = is_planar(source) * SOURCE_PLANAR | is_planar(target) * TARGET_PLANAR;
+  if (pass != PYCONV_BACKWARD_DATA) {
+    o->bias =
+        swap_channel_axes(tensors[pass == PYCONV_FORWARD ? PYCONV_BIAS : PYCONV_GRAD_BIAS].view);
+  }
+  if (pass == PYCONV_FORWARD) {
+    o->residual = pixels_of(&tensors[PYCONV_RESIDUAL]);
+    o->matrix = tensors[PYCONV_MATRIX].view;
+  }
+  if (pass == PYCONV_BACKWARD_WEIGHT) {
+    o->filter = filter_of(&tensors[PYCONV_GRAD_WEIGHT], false);
+  } else if (pass != PYCONV_BACKWARD_BIAS) {
+    o->filter = filter_of(&tensors[PYCONV_WEIGHT], is_flipped(g, pass));
+    if (!is_blocked(&o->filter)) traits |= FILTER_PLAIN;
+    if (runs_along(&o->filter, AXIS_INPUTS)) traits |= FILTER_MATRIX;
+    if (tensors[PYCONV_WEIGHT].frozen) traits |= FILTER_FROZEN;
+  }
+  return traits;
+}

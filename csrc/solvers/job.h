@@ -1,0 +1,110 @@
+/* What a pass lowers to. Solvers see jobs, and never passes or transposition.
+ *
+ *   JOB_TAPS      target[o, k] = sum over taps u, inputs c of source[.., c] * filter[c, u, k]
+ *   JOB_WEIGHTS   filter[c, u, k] = sum over pixels o of source[.., c] * target[o, k]
+ *   JOB_BIAS      bias[k] = sum over pixels o of target[o, k]
+ *
+ * The forward pass is a tap job. So is backward-data, and so is a transposed
+ * convolution, with the filter flipped and its channel axes swapped: no zeros
+ * are inserted, because each tap reaches just one phase of the stride. */
+#pragma once
+
+#include "tensor.h"
+
+/* Target index q * phases + r takes from each tap u of phase r the source at
+ * q * step + tap_offset(u), or zero where that is out of range.
+ *
+ *   forward, stride 2    step 2, phases 1     q:   0   1   2
+ *                                             x: . a b c d e f     offsets -1, 0, 1
+ *   backward, stride 2   step 1, phases 2    dx: a b c d e f       tap 1: phase 0, offset 0
+ *                                            dy: 0   1   2         taps 0, 2: phase 1, offsets 0, 1
+ */
+typedef struct tap_axis {
+  int64_t source, target; /* lengths */
+  int64_t taps, dilation, origin;
+  int64_t step, phases; /* one of the two is 1 */
+} tap_axis;
+
+static inline int64_t tap_offset(const tap_axis *a, int64_t tap) {
+  return ceil_div(a->origin + tap * a->dilation, a->phases);
+}
+
+static inline int64_t tap_phase(const tap_axis *a, int64_t tap) {
+  return tap_offset(a, tap) * a->phases - (a->origin + tap * a->dilation);
+}
+
+/* The number of values that q takes. */
+static inline int64_t positions_of(const tap_axis *a) { return ceil_div(a->target, a->phases); }
+
+/* The most taps that one phase has. */
+static inline int64_t taps_in_phase(const tap_axis *a, int64_t taps) {
+  return ceil_div(taps, a->phases / gcd64(a->phases, a->dilation));
+}
+
+typedef enum job_kind { JOB_TAPS, JOB_WEIGHTS, JOB_BIAS } job_kind;
+
+/* All that a plan may know of the tensors. Plans are cached by these bits. */
+typedef enum trait {
+  SOURCE_PLANAR = 1, /* pixels lie closer together than channels do */
+  TARGET_PLANAR = 2,
+  FILTER_PLAIN = 4,  /* not blocked */
+  FILTER_MATRIX = 8, /* plain, with adjacent inputs */
+  FILTER_FROZEN = 16,
+  TRAIT_SETS = 32
+} trait;
+
+typedef struct job {
+  job_kind kind;
+  const isa *isa;
+  const vector_kernels *vectors;
+  pyconv_dtype type, sum_type;
+  unsigned traits;
+  int64_t n, groups, inputs, outputs; /* channels of one group */
+  tap_axis axes[4];                   /* by AXIS_D to AXIS_W; AXIS_N is the batch, with one tap */
+  bool flipped; /* the filter's inputs count through all groups, and its outputs through one */
+  bool bias_of_source; /* JOB_WEIGHTS: dy is the source, as in a transposed convolution */
+  pyconv_activation activation;
+  double negative_slope;
+  int64_t matrix_columns;
+} job;
+
+/* The views of one execution. Those that are optional have NULL data when absent. */
+typedef struct operands {
+  view source, target, filter;
+  view bias, residual, matrix; /* bias runs along AXIS_C, and matrix from AXIS_INPUTS to it */
+  bool accumulate;
+  char *shared; /* scratch for all threads */
+  char *packed; /* the packed filter: in `shared`, or in a frozen form */
+} operands;
+
+/* The slots of a pass: the two operands and the result, then those that are optional. */
+typedef struct pass_slots {
+  int required, count;
+  pyconv_slot slot[6];
+} pass_slots;
+
+const char *pass_name(pyconv_pass pass);
+pass_slots slots_of(const geometry *g, pyconv_pass pass);
+pyconv_slot result_of(pyconv_pass pass);
+
+job job_of(const geometry *g, pyconv_pass pass, const isa *isa, unsigned traits);
+
+/* `tensors` has an entry for each slot. Returns their traits. */
+unsigned operands_of(const geometry *g, pyconv_pass pass, const tensor *tensors, operands *o);
+
+static inline int64_t taps_of(const job *j) {
+  return j->axes[AXIS_D].taps * j->axes[AXIS_H].taps * j->axes[AXIS_W].taps;
+}
+static inline int64_t weights_of(const job *j) {
+  return j->groups * j->inputs * j->outputs * taps_of(j);
+}
+
+/* The ISA's own kernels for the job's type, or else those that it is widened for. */
+static inline const gemm_kernels *best_gemm(const job *j) {
+  return j->isa->pairs && j->isa->pairs->type == j->type ? j->isa->pairs : j->vectors->gemm;
+}
+
+/* A depth that the kernel divides into equal steps of whole pairs. */
+static inline int64_t padded_depth(const gemm_kernels *gemm, int64_t depth) {
+  return gemm->pack == 1 ? depth : round_up(depth, gemm->pack * ceil_div(depth, gemm->depth_unit));
+}

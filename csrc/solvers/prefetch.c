@@ -1,0 +1,89 @@
+#include "prefetch.h"
+
+#include "cpu.h"
+#include "loops.h"
+
+void prefetch_plan(plan *p) {
+  const job *j = &p->job;
+  double sources = (double)(j->groups * j->inputs), targets = (double)(j->groups * j->outputs);
+  for (int axis = 0; axis < 4; axis++)
+    sources *= (double)j->axes[axis].source, targets *= (double)j->axes[axis].target;
+  const int64_t l2 = this_cpu()->l2_bytes;
+  if ((sources + targets + (double)weights_of(j)) * (double)size_of(j->type) < (double)l2) return;
+  /* More than this would push out what the kernel is working on. */
+  p->lookahead_lines = l2 / 3 / CACHE_LINE;
+  p->lookahead_at = reserve(&p->thread_bytes, p->lookahead_lines * (int64_t)sizeof(char *));
+}
+
+typedef struct lister {
+  const char **next, **end;
+  loop line, rows;
+} lister;
+
+static void list_lines(char *const at[MAX_OPERANDS], void *context) {
+  lister *l = context;
+  const int64_t span = (l->line.count - 1) * l->line.stride[0];
+  const char **next = l->next;
+  for (int64_t row = 0; row < l->rows.count && next < l->end; row++) {
+    const uintptr_t low = (uintptr_t)(at[0] + row * l->rows.stride[0] + min64(span, 0));
+    const int64_t lines =
+        min64(((int64_t)(low % CACHE_LINE) + abs64(span)) / CACHE_LINE + 1, l->end - next);
+    for (int64_t i = 0; i < lines; i++)
+      next[i] = (const char *)(low - low % CACHE_LINE) + i * CACHE_LINE;
+    next += lines;
+  }
+  l->next = next;
+}
+
+static void list_nest(loops *nest, void *context) {
+  lister *l = context;
+  l->line = loops_take_innermost(nest);
+  l->rows = loops_take_innermost(nest);
+  if (abs64(l->line.stride[0]) <= CACHE_LINE) loops_run(nest, list_lines, l);
+}
+
+void prefetch_view(worker *w, view v, const int64_t count[AXES], share piece) {
+  int64_t mine[AXES];
+  memcpy(mine, count, sizeof mine);
+  /* Cut across the longest stride that has a slice for every part, or else the longest axis. */
+  int cut = 0;
+  for (int axis = 1; axis < AXES; axis++) {
+    const bool both_enough = min64(count[axis], count[cut]) >= piece.parts;
+    if (both_enough ? abs64(v.stride[axis]) > abs64(v.stride[cut]) : count[axis] > count[cut])
+      cut = axis;
+  }
+  const int64_t first = count[cut] * piece.part / piece.parts;
+  mine[cut] = count[cut] * (piece.part + 1) / piece.parts - first;
+  advance(&v, cut, first);
+  const char **lines = w->ahead.lines;
+  lister l = {.next = lines + (w->ahead.end >> LOOKAHEAD_SHIFT),
+              .end = lines + w->plan->lookahead_lines};
+  loops_over(&v, &v, mine, list_nest, &l);
+  w->ahead.end = (l.next - lines) << LOOKAHEAD_SHIFT;
+}
+
+void prefetch_region(worker *w, side which, region r, share piece) {
+  int64_t skipped[4];
+  if (!clip_region(&w->plan->job, which, &r, skipped)) return;
+  prefetch_view(w, view_of(which == SOURCE ? w->operands->source : w->operands->target, &r),
+                r.count, piece);
+}
+
+void prefetch_block(worker *w, const box *block, const box *taps, columns channels, share piece) {
+  region r = region_of(block, channels);
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    const tap_axis *a = &w->plan->job.axes[axis];
+    const int64_t last = tap_offset(a, taps->start[axis] + taps->count[axis] - 1);
+    int64_t span = last - tap_offset(a, taps->start[axis]);
+    /* Where the taps' windows are far apart, earlier blocks have fetched all but the last. */
+    if (span >= taps->count[axis] * block->count[axis] * a->step) span = 0;
+    r.start[axis] = block->start[axis] * a->step + last - span;
+    if (span) r.count[axis] = (block->count[axis] - 1) * a->step + span + 1;
+    else r.step[axis] = a->step;
+  }
+  prefetch_region(w, SOURCE, r, piece);
+}
+
+void prefetch_over(worker *w, int64_t multiplies) {
+  w->ahead.pace = (float)w->ahead.end / (float)max64(multiplies, 1);
+}

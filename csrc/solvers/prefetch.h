@@ -1,0 +1,30 @@
+/* Fills a worker's lookahead list with what it will need next. */
+#pragma once
+
+#include "region.h"
+#include "solver.h"
+
+/* Reserves the list, unless the job's tensors fit in cache anyway. */
+void prefetch_plan(plan *p);
+
+static inline bool prefetches(const worker *w) { return w->plan->lookahead_lines > 0; }
+
+/* The `part`-th of `parts` equal shares. */
+typedef struct share {
+  int64_t part, parts;
+} share;
+
+#define WHOLE ((share){0, 1})
+
+static inline void prefetch_clear(worker *w) { w->ahead.next = w->ahead.end = 0; }
+
+void prefetch_view(worker *w, view v, const int64_t count[AXES], share piece);
+
+/* The part of a region that lies within the source or the target. */
+void prefetch_region(worker *w, side which, region r, share piece);
+
+/* The source under a block of positions and a box of taps. */
+void prefetch_block(worker *w, const box *block, const box *taps, columns channels, share piece);
+
+/* Spreads the list over this many vector multiplies. */
+void prefetch_over(worker *w, int64_t multiplies);

@@ -1,0 +1,121 @@
+/* The solver interface.
+ *
+ *   job --propose--> configs --prepare--> plan: cost, scratch, phases of tasks
+ *
+ * A solver is stateless, and to prepare a plan is to promise a right answer.
+ * The config and the job fix the order of every sum. The thread count may only
+ * change how the work is cut into tasks: that keeps the bits the same. */
+#pragma once
+
+#include "frozen.h"
+#include "job.h"
+#include "scheduler.h"
+
+enum { MAX_KNOBS = 8, MAX_PROPOSALS = 32 };
+
+typedef struct knob {
+  const char *name;
+  int low, high;
+} knob;
+
+typedef struct config {
+  int value[MAX_KNOBS];
+} config;
+
+typedef struct proposals {
+  int count;
+  config config[MAX_PROPOSALS];
+} proposals;
+
+typedef struct plan plan;
+
+/* Both functions return NULL, or the reason why they cannot. */
+typedef struct solver {
+  const char *name;
+  job_kind kind;
+  bool winograd;
+  knob knobs[MAX_KNOBS];
+  const char *(*propose)(const job *, proposals *);
+  const char *(*prepare)(plan *); /* given `solver`, `config`, `job` and `threads` */
+} solver;
+
+/* One thread's part in an execution. */
+typedef struct worker {
+  const plan *plan;
+  const operands *operands;
+  char *scratch;
+  int64_t held; /* which block's data this phase last left in scratch; -1 for none */
+  lookahead ahead;
+} worker;
+
+typedef enum condition { ALWAYS, UNLESS_PACKED, IF_BIAS } condition;
+
+typedef struct phase {
+  void (*run)(worker *, int64_t task);
+  int64_t tasks;
+  condition when;
+} phase;
+
+/* A solver's own plan starts with this, and fits in `any_plan`. */
+struct plan {
+  const solver *solver;
+  config config;
+  job job;
+  int threads; /* as allowed; a solver lowers it to as many as are worth waking */
+  double cycles;
+  const gemm_kernels *gemm;
+  int64_t shared_bytes, thread_bytes;
+  int64_t packed_bytes; /* of the packed filter, which starts the shared scratch */
+  form_key form;
+  int64_t lookahead_at, lookahead_lines;
+  int phase_count;
+  phase phases[MAX_PHASES - 1]; /* the execution may add one */
+};
+
+typedef union any_plan {
+  plan plan;
+  char bytes[2048];
+} any_plan;
+
+#define PLAN_FITS(type) _Static_assert(sizeof(type) <= sizeof(any_plan), #type " is too large")
+
+static inline void propose(proposals *list, config c) {
+  for (int i = 0; i < list->count; i++) {
+    if (!memcmp(&list->config[i], &c, sizeof c)) return;
+  }
+  if (list->count < MAX_PROPOSALS) list->config[list->count++] = c;
+}
+
+static inline void add_phase(plan *p, void (*run)(worker *, int64_t), int64_t tasks,
+                             condition when) {
+  p->phases[p->phase_count++] = (phase){run, tasks, when};
+}
+
+/* Adds room to a scratch total, and returns where it starts. One more cache line
+ * follows, for the kernels that read whole vectors. */
+static inline int64_t reserve(int64_t *total, int64_t bytes) {
+  const int64_t at = *total;
+  *total += round_up(bytes, CACHE_LINE) + CACHE_LINE;
+  return at;
+}
+
+/* The promised bound on scratch, less room for alignment. */
+static inline int64_t scratch_bound(const job *j, int threads) {
+  return 32 * MIB - 4 * KIB + (int64_t)threads * 2 * MIB + 12 * 4 * weights_of(j);
+}
+
+static inline int64_t thread_budget(const plan *p) {
+  return (scratch_bound(&p->job, p->threads) - p->shared_bytes) / p->threads;
+}
+
+/* A thread must bring more than it costs to wake it and to wait for it. */
+static inline void limit_threads(plan *p) {
+  const double cycles_per_thread = 20e3;
+  if (p->cycles < cycles_per_thread * p->threads)
+    p->threads = (int)max64((int64_t)(p->cycles / cycles_per_thread), 1);
+}
+
+/* Whether equal tasks are enough to keep all threads busy to the end, even a slow one. */
+static inline bool balances(int64_t tasks, int threads) {
+  return threads == 1 || (tasks >= 2 * threads && tasks * 16 >= round_up(tasks, threads) * 15);
+}

@@ -1,0 +1,184 @@
+#include "strip.h"
+
+#include "copy.h"
+
+/* Two cache lines after each plane: AMX rounds a sum's length up by less than that. */
+enum { PLANE_TAIL = 2 * CACHE_LINE };
+
+static strip_axis axis_of(const tap_axis *a, strip_mode mode, int64_t first_q, int64_t count,
+                          int64_t first_tap, int64_t taps) {
+  const int64_t offset = tap_offset(a, first_tap),
+                span = tap_offset(a, first_tap + taps - 1) - offset;
+  strip_axis s = {.first = first_q * a->step + offset,
+                  .first_offset = offset,
+                  .spacing = 1,
+                  .step = 1,
+                  .segments = 1};
+  if (mode == STRIP_DENSE) {
+    s.length = (count - 1) * a->step + span + 1;
+    return s;
+  }
+  s.step = a->step;
+  s.spacing = a->dilation % a->phases ? 1 : a->dilation / a->phases;
+  const int64_t offsets = span / s.spacing + 1, period = a->step / gcd64(a->step, s.spacing);
+  s.segments = mode == STRIP_BY_TAP ? offsets : min64(offsets, period);
+  s.length = count + (offsets - 1) / s.segments * s.segments * s.spacing / a->step;
+  return s;
+}
+
+static bool mode_serves(const strip_form *form, const tap_axis *a, int axis, strip_mode mode) {
+  if (mode == STRIP_BY_TAP) return true;
+  if (axis > form->run_axis) return false;
+  if (mode == STRIP_BY_RESIDUE) return !form->even_taps;
+  const bool lone_row = axis == AXIS_W && !form->planar;
+  return a->step == 1 || axis < form->run_axis || lone_row;
+}
+
+/* With its origin at 0, a box of taps spans the most that one can. */
+static job widest_taps(const job *j) {
+  job widest = *j;
+  for (int axis = 0; axis < 4; axis++) widest.axes[axis].origin = 0;
+  return widest;
+}
+
+void strip_choose_modes(const job *j, strip_form *form, const grid *blocks, const grid *taps) {
+  const job widest = widest_taps(j);
+  form->mode[AXIS_N] = STRIP_DENSE;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    double least = 0;
+    for (strip_mode mode = STRIP_DENSE; mode <= STRIP_BY_TAP; mode++) {
+      if (!mode_serves(form, &j->axes[axis], axis, mode)) continue;
+      const strip_axis s =
+          axis_of(&widest.axes[axis], mode, 0, blocks->size[axis], 0, taps->size[axis]);
+      /* Fewer, longer copies are worth a little memory. */
+      const double size = (double)s.segments * (double)s.length * (mode == STRIP_DENSE ? 0.8 : 1);
+      if (!least || size < least) least = size, form->mode[axis] = mode;
+    }
+  }
+}
+
+/* Sizes that a plan would refuse stay large, and do not overflow. */
+static int64_t capped_product(int64_t a, int64_t b) {
+  const int64_t cap = (int64_t)1 << 40;
+  return (double)a * (double)b > (double)cap ? cap : a * b;
+}
+
+static void lay_axes(strip *s, const job *j, const strip_mode *modes, const box *block,
+                     const box *taps) {
+  s->segment_pixels = s->segments = 1;
+  for (int axis = 0; axis < 4; axis++) {
+    s->axes[axis] = axis_of(&j->axes[axis], modes[axis], block->start[axis], block->count[axis],
+                            axis ? taps->start[axis] : 0, axis ? taps->count[axis] : 1);
+    s->segment_pixels = capped_product(s->segment_pixels, s->axes[axis].length);
+    s->segments = capped_product(s->segments, s->axes[axis].segments);
+  }
+}
+
+static void set_walk(strip *s, const job *j, int axis, int64_t stride) {
+  strip_axis *a = &s->axes[axis];
+  a->stride = stride;
+  s->pixels.stride[axis] =
+      a->step == j->axes[axis].step ? stride : capped_product(stride, j->axes[axis].step);
+}
+
+strip strip_at(char *data, const job *j, const strip_form *form, const box *block, const box *taps,
+               int64_t channels) {
+  strip s = {
+      .pixels = {.data = data, .type = form->type}, .channels = channels, .planar = form->planar};
+  lay_axes(&s, j, form->mode, block, taps);
+  const int64_t size = size_of(form->type), line = channels * size;
+  /* Pixels 512 bytes apart would share an eighth of L1's sets. */
+  int64_t stride = form->planar ? size : line % 512 ? line : line + CACHE_LINE;
+  for (int axis = AXIS_W; axis >= AXIS_N; axis--) {
+    set_walk(&s, j, axis, stride);
+    stride = capped_product(stride, s.axes[axis].length);
+  }
+  s.pixels.stride[AXIS_C] = form->planar ? odd_lines(stride + PLANE_TAIL) : size;
+  if (form->planar) stride = capped_product(s.pixels.stride[AXIS_C], channels);
+  for (int axis = AXIS_W; axis >= AXIS_N; axis--) {
+    s.axes[axis].segment_stride = stride;
+    stride = capped_product(stride, s.axes[axis].segments);
+  }
+  s.bytes = stride;
+  return s;
+}
+
+strip strip_bound(const job *j, const strip_form *form, const grid *blocks, const grid *taps,
+                  int64_t channels) {
+  const job widest = widest_taps(j);
+  const box block = largest_box(blocks), tap_box = largest_box(taps);
+  strip s = strip_at(NULL, &widest, form, &block, &tap_box, channels);
+  /* A strip of a few channels less may be the one with the padded pitch. */
+  if (!form->planar && channels * size_of(form->type) > 512)
+    s.bytes += capped_product(s.segment_pixels, s.segments) * CACHE_LINE;
+  return s;
+}
+
+bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form *form,
+                    const box *block, const box *taps, columns channels) {
+  const view *source = &o->source;
+  if (source->type != form->type || !runs_along(source, form->planar ? AXIS_W : AXIS_C))
+    return false;
+  *s = (strip){.pixels = *source, .channels = channels.count, .planar = form->planar};
+  lay_axes(s, j, (strip_mode[4]){STRIP_DENSE}, block, taps);
+  for (int axis = 0; axis < 4; axis++) {
+    const strip_axis *a = &s->axes[axis];
+    if (a->first < 0 || a->first + a->length > j->axes[axis].source) return false;
+    advance(&s->pixels, axis, a->first);
+    s->axes[axis].stride = source->stride[axis];
+    if (block->count[axis] > 1) s->pixels.stride[axis] *= j->axes[axis].step;
+  }
+  advance(&s->pixels, AXIS_C, channels.first);
+  return evenly_strided(&s->pixels, block->count, form->run_axis);
+}
+
+void strip_gather(const strip *s, const job *j, const operands *o, columns channels) {
+  region from = {.start[AXIS_C] = channels.first, .count[AXIS_C] = channels.count};
+  view to = s->pixels;
+  for (int axis = 0; axis < 4; axis++) {
+    from.count[axis] = s->axes[axis].length, from.step[axis] = s->axes[axis].step;
+    to.stride[axis] = s->axes[axis].stride;
+  }
+  for (int64_t segment = 0; segment < s->segments; segment++) {
+    to.data = s->pixels.data + segment * s->axes[AXIS_W].segment_stride;
+    for (int64_t axis = AXIS_W, rest = segment; axis >= AXIS_N; rest /= s->axes[axis--].segments) {
+      from.start[axis] =
+          s->axes[axis].first + rest % s->axes[axis].segments * s->axes[axis].spacing;
+    }
+    gather(j, o, SOURCE, &to, &from);
+    if (s->channels == channels.count) continue;
+    region filler = from;
+    filler.count[AXIS_C] = s->channels - channels.count;
+    advance(&to, AXIS_C, channels.count);
+    clear_region(j->isa, &to, filler.count);
+  }
+}
+
+void strip_clear_tails(const strip *s) {
+  const int64_t used = s->segment_pixels * size_of(s->pixels.type),
+                pitch = s->pixels.stride[AXIS_C];
+  for (int64_t plane = 0; plane < s->bytes; plane += pitch)
+    memset(s->pixels.data + plane + used, 0, PLANE_TAIL);
+}
+
+void strip_spread(const strip *spread, const strip *gathered, const job *j, columns outputs) {
+  const int64_t lanes = j->vectors->lanes, size = size_of(j->sum_type),
+                width = round_up(outputs.count, lanes);
+  const int64_t last = outputs.first + outputs.count - 1, first_group = outputs.first / j->outputs;
+  move m = {.rows = spread->segment_pixels * spread->segments,
+            .to_row = spread->axes[AXIS_W].stride,
+            .from_row = gathered->axes[AXIS_W].stride};
+  for (int64_t column = 0; column < width; column += lanes) {
+    const int64_t group = (outputs.first + column) / j->outputs;
+    int32_t index[CACHE_LINE / sizeof(float)];
+    for (int lane = 0; lane < lanes; lane++) {
+      index[lane] =
+          (int32_t)((min64(outputs.first + column + lane, last) / j->outputs - group) * j->inputs);
+    }
+    for (int64_t input = 0; input < j->inputs; input++) {
+      m.from = gathered->pixels.data + ((group - first_group) * j->inputs + input) * size;
+      m.to = spread->pixels.data + (input * width + column) * size;
+      j->vectors->spread(&m, index);
+    }
+  }
+}

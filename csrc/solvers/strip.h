@@ -1,0 +1,76 @@
+/* A strip is the source that one block of pixels needs for a box of taps, copied to
+ * a thread's scratch: padded, widened, and turned the way that the kernel reads.
+ * Every tap then sees the block at one offset, and no kernel knows of borders.
+ *
+ * Along each axis a strip is some segments of equal length. For four outputs of a
+ * 3-tap filter at stride 2:
+ *
+ *   STRIP_DENSE       0 1 2 3 4 5 6 7 8             least memory
+ *   STRIP_BY_RESIDUE  0 2 4 6 8 | 1 3 5 7 9         outputs are adjacent, as lanes need
+ *   STRIP_BY_TAP      0 2 4 6 | 1 3 5 7 | 2 4 6 8   no halo: the next image row follows at once,
+ *                                                   and a wide dilation costs nothing */
+#pragma once
+
+#include "region.h"
+
+typedef enum strip_mode { STRIP_DENSE, STRIP_BY_RESIDUE, STRIP_BY_TAP } strip_mode;
+
+typedef struct strip_form {
+  pyconv_dtype type;
+  bool planar;  /* each channel is a plane of pixels; otherwise each pixel is a line of channels */
+  int run_axis; /* the pixels from this axis to w are evenly strided: one kernel call's worth */
+  bool even_taps; /* the taps of each axis must be evenly strided */
+  strip_mode mode[4];
+} strip_form;
+
+/* Segment s holds source[first + s * spacing + i * step] for i < length. */
+typedef struct strip_axis {
+  int64_t first, spacing, step, segments, length;
+  int64_t first_offset; /* tap_offset of the first tap */
+  int64_t stride, segment_stride;
+} strip_axis;
+
+typedef struct strip {
+  view pixels; /* the block as its first tap sees it */
+  strip_axis axes[4];
+  int64_t channels; /* with any zeros that fill the last pair or vector */
+  int64_t segment_pixels, segments, bytes;
+  bool planar;
+} strip;
+
+/* Fills in the modes that take the least memory for blocks and tap boxes of this size. */
+void strip_choose_modes(const job *j, strip_form *form, const grid *blocks, const grid *taps);
+
+/* A layout that is at least as large as that of any box of these grids. */
+strip strip_bound(const job *j, const strip_form *form, const grid *blocks, const grid *taps,
+                  int64_t channels);
+
+strip strip_at(char *data, const job *j, const strip_form *form, const box *block, const box *taps,
+               int64_t channels);
+
+/* Makes the source itself serve as the strip, if the block needs no padding and lies as `form`
+ * asks. */
+bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form *form,
+                    const box *block, const box *taps, columns channels);
+
+/* How far from `pixels` a tap sees the block. */
+static inline int64_t strip_tap(const strip *s, const job *j, int axis, int64_t tap) {
+  const strip_axis *a = &s->axes[axis];
+  const int64_t distance = tap_offset(&j->axes[axis], tap) - a->first_offset;
+  if (a->segments == 1 && a->step == 1) return distance * a->stride;
+  const int64_t segment = distance / a->spacing % a->segments;
+  return segment * a->segment_stride + (distance - segment * a->spacing) / a->step * a->stride;
+}
+
+void strip_gather(const strip *s, const job *j, const operands *o, columns channels);
+
+/* Zeroes what follows each plane, for kernels that multiply a little beyond it. */
+void strip_clear_tails(const strip *s);
+
+/* Lane-wise kernels need each output's own input in that output's lane. For groups of
+ * several channels, `spread` is a strip of `inputs` copies of the outputs' lanes:
+ *
+ *   source  a0 a1 b0 b1  ->  a0 a0 b0 b0 | a1 a1 b1 b1
+ *
+ * It is filled from `gathered`, a strip of the same block in the source's own channels. */
+void strip_spread(const strip *spread, const strip *gathered, const job *j, columns outputs);

@@ -1,0 +1,93 @@
+/* The loop nest of every tap solver but Winograd.
+ *
+ *   task = a block of positions, a range of columns, a phase of the stride
+ *     for each chunk of the filter (some inputs by a box of taps)
+ *       strip   <- source          kept from task to task where all chunks fit
+ *       weights <- filter          packed beforehand, or just now, or read in place
+ *       tile    += method(strip, weights)
+ *     sink <- tile                 often the tile is the target itself
+ *
+ * A chunk is a few hundred terms summed from zero, which keeps float32 accurate.
+ * The packed filter is [panel][chunk][tap][input][column], with inputs in pairs for VNNI. */
+#pragma once
+
+#include "cost.h"
+#include "sink.h"
+
+typedef struct tap_plan tap_plan;
+
+/* One chunk's part in one tile. */
+typedef struct tap_work {
+  box block, taps;
+  columns outputs;
+  int64_t phase[4];
+  const strip *strip;
+  view weights;        /* of the first panel */
+  int64_t panel_bytes; /* from one panel to the next */
+  view tile;
+  bool add;
+} tap_work;
+
+typedef struct tap_method {
+  bool planar;       /* strips and tiles; lanes then run along the width */
+  bool spans_groups; /* a range of columns may hold several groups */
+  bool spreads;      /* strips hold an input in each output's lane */
+  void (*multiply)(worker *, const tap_work *);
+  /* Of `multiply` on the largest block and range, for one chunk with this many taps on each axis.
+   */
+  double (*cycles)(const tap_plan *, const int64_t taps[4]);
+} tap_method;
+
+typedef enum packing { PACK_SHARED, PACK_IN_TASK, PACK_NEVER } packing;
+
+/* What a solver makes of its config. */
+typedef struct tap_settings {
+  const tap_method *method;
+  const gemm_kernels *gemm; /* for the operands' type and pairing, whichever kernel multiplies */
+  int vectors;
+  int64_t panel; /* columns packed side by side */
+  int64_t pixels, width, columns, depth;
+  bool flat; /* one kernel call runs on across image rows */
+  bool fold; /* phases along w become columns */
+  packing packing;
+} tap_settings;
+
+struct tap_plan {
+  plan base;
+  tap_settings settings;
+  grid blocks, chunks;
+  column_grid columns;
+  strip_form form;
+  int64_t phases[4];  /* tasks along each axis */
+  int64_t interleave; /* phases along w that share one tile */
+  int64_t fold, fold_shift, unfolded_width;
+  bool resident;       /* scratch holds the strips of all chunks */
+  bool fetches_filter; /* tasks read a large filter where the user keeps it */
+  int64_t strip_bytes, chunk_bytes;
+  int64_t strips_at, gathered_at, weights_at, tile_at, offsets_at, batch_at;
+  sink_plan sink;
+};
+
+PLAN_FITS(tap_plan);
+
+const char *tap_prepare(tap_plan *p, const tap_settings *settings);
+
+/* The most phases along w that can become columns; 1 for none. */
+int64_t tap_fold_factor(const job *j);
+
+/* ---- For tap_nest.c and tap_plan.c -------------------------------------- */
+
+/* The channels of a chunk's strip, given those that it takes from the source. */
+static inline int64_t strip_channels(const tap_plan *p, int64_t gathered, int64_t outputs) {
+  const job *j = &p->base.job;
+  if (p->settings.method->spreads) return j->inputs * round_up(outputs, j->vectors->lanes);
+  return padded_depth(p->settings.gemm, gathered);
+}
+
+/* The tile in scratch for `count` pixels of the target. */
+view tap_tile(const tap_plan *p, char *data, const int64_t count[4], int64_t columns);
+
+void tap_pack_task(worker *w, int64_t task);
+void tap_matrix_task(worker *w, int64_t task);
+void tap_task(worker *w, int64_t task);
+void tap_fused_task(worker *w, int64_t block);

@@ -1,0 +1,287 @@
+/* Sizes the tap nest: chunks, blocks, scratch, cost and tasks. */
+#include "tap_nest.h"
+
+#include "cpu.h"
+
+enum {
+  MAX_CHUNK_TAPS = 1024,
+  STRIP_LIMIT = 768 * KIB, /* with the tile and its staging, a thread stays under 2 MiB */
+  TILE_LIMIT = 384 * KIB,
+  MAX_FOLDED_COLUMNS = 512,
+  MAX_SPANNED_INPUTS = 32
+};
+
+/* ---- Folding ------------------------------------------------------------ */
+
+/* With F dividing both the stride and the kernel, F neighbouring targets take the
+ * same sources through F neighbouring taps. They can be one pixel of F times the
+ * channels, which fills the lanes of a few-channel target without any filler. */
+int64_t tap_fold_factor(const job *j) {
+  const tap_axis *w = &j->axes[AXIS_W];
+  if (j->groups > 1 || w->dilation > 1 || !(j->traits & FILTER_PLAIN)) return 1;
+  const int64_t common = gcd64(w->phases, w->taps);
+  int64_t fold = clamp64(MAX_FOLDED_COLUMNS / j->outputs, 1, common);
+  while (common % fold) fold--;
+  return fold;
+}
+
+static void fold_job(tap_plan *p) {
+  job *j = &p->base.job;
+  tap_axis *w = &j->axes[AXIS_W];
+  const int64_t pad = w->origin + w->taps - 1;
+  p->fold_shift = pad % p->fold, p->unfolded_width = w->target;
+  w->target = ceil_div(w->target + p->fold_shift, p->fold);
+  w->taps /= p->fold, w->phases /= p->fold;
+  w->origin = pad / p->fold - (w->taps - 1);
+  j->outputs *= p->fold;
+}
+
+/* ---- Blocks and chunks -------------------------------------------------- */
+
+static bool spans_groups(const tap_plan *p) {
+  return p->settings.method->spans_groups && p->base.job.inputs <= MAX_SPANNED_INPUTS;
+}
+
+/* A block cannot run on across an axis with a halo, and a phase leaves gaps between rows. */
+static int run_axis_of(const tap_plan *p) {
+  const job *j = &p->base.job;
+  if (!p->settings.flat) return AXIS_W;
+  return j->axes[AXIS_H].taps > 1 || j->axes[AXIS_D].taps > 1 ? AXIS_H : AXIS_N;
+}
+
+static void cut_blocks(tap_plan *p, int64_t pixels) {
+  const tap_settings *s = &p->settings;
+  const int64_t unit = s->method->planar ? p->base.job.vectors->lanes : 1;
+  p->blocks = pixel_grid(&p->base.job, pixels, s->width, unit);
+}
+
+static void cut_columns(tap_plan *p, int64_t most) {
+  p->columns = column_grid_of(&p->base.job, spans_groups(p), p->fold > 1 ? NO_LIMIT : most,
+                              p->settings.panel);
+}
+
+static void cut_chunks(tap_plan *p) {
+  const job *j = &p->base.job;
+  const gemm_kernels *gemm = p->settings.gemm;
+  int64_t summed = 1; /* taps that one target sums */
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
+    summed *= taps_in_phase(&j->axes[axis], j->axes[axis].taps);
+  const int64_t depth = p->settings.depth * gemm->pack, unit = max64(gemm->depth_unit, 16);
+  const int64_t inputs =
+      spans_groups(p) ? j->inputs : min64(even_piece(j->inputs, depth / summed, unit), j->inputs);
+  const int64_t taps = max64(depth / inputs, 1);
+  p->chunks = filter_grid(
+      j, inputs, min64(taps >= summed ? taps_of(j) : taps * (taps_of(j) / summed), MAX_CHUNK_TAPS));
+}
+
+/* The most source channels that one chunk takes for one range of columns. */
+static int64_t gathered_channels(const tap_plan *p) {
+  const job *j = &p->base.job;
+  if (!spans_groups(p)) return p->chunks.size[AXIS_INPUTS];
+  return groups_touched(j, &p->columns) * j->inputs;
+}
+
+static strip largest_strip(const tap_plan *p, int64_t channels) {
+  return strip_bound(&p->base.job, &p->form, &p->blocks, &p->chunks, channels);
+}
+
+static bool spreads(const tap_plan *p) {
+  return p->settings.method->spreads && p->base.job.inputs * p->base.job.outputs > 1;
+}
+
+static int64_t strip_bytes(const tap_plan *p) {
+  return largest_strip(p, strip_channels(p, gathered_channels(p), p->columns.size)).bytes;
+}
+
+static int64_t gathered_bytes(const tap_plan *p) {
+  return spreads(p) ? largest_strip(p, gathered_channels(p)).bytes : 0;
+}
+
+static int64_t tile_pixels(const tap_plan *p) { return volume_of(p->blocks.size) * p->interleave; }
+
+static int64_t tile_bytes(const tap_plan *p) {
+  const int64_t count[] = {1, 1, 1, tile_pixels(p)};
+  const view tile = tap_tile(p, NULL, count, p->columns.size);
+  if (p->settings.method->planar) return tile.stride[AXIS_C] * p->columns.size;
+  return (tile.stride[AXIS_W] + CACHE_LINE) * tile_pixels(p);
+}
+
+/* Shrinks blocks, then chunks, until one strip and one tile fit. */
+static const char *fit_scratch(tap_plan *p) {
+  const int64_t enough = p->settings.method->planar ? 2 * p->base.job.vectors->lanes : 8;
+  for (int64_t pixels = min64(p->settings.pixels, sink_pixel_limit(&p->base.job));;) {
+    cut_blocks(p, pixels);
+    strip_choose_modes(&p->base.job, &p->form, &p->blocks, &p->chunks);
+    const bool tile_fits = tile_bytes(p) <= TILE_LIMIT;
+    if (tile_fits && strip_bytes(p) + gathered_bytes(p) <= STRIP_LIMIT) return NULL;
+    if (pixels > enough) pixels = min64(pixels, volume_of(p->blocks.size)) * 2 / 3;
+    else if (tile_fits && volume_from(p->chunks.size, AXIS_D) > 1)
+      p->chunks = halve_taps(&p->chunks);
+    else return "even the smallest block would not fit in scratch";
+  }
+}
+
+static int64_t task_count(const tap_plan *p) {
+  return p->blocks.total *
+         (p->base.job.matrix_columns ? 1 : p->columns.total * volume_of(p->phases));
+}
+
+/* Smaller blocks mean more halo and more passes over the filter; fewer columns mean
+ * that more threads gather each strip. Give up the cheaper first. */
+static void share_among_threads(tap_plan *p) {
+  const int threads = p->base.threads;
+  const bool can_cut_columns = p->fold == 1 && !p->base.job.matrix_columns;
+  int64_t pixels = volume_of(p->blocks.size);
+  while (p->blocks.total && task_count(p) < 16 * threads &&
+         !(task_count(p) >= 4 * threads && balances(task_count(p), threads)) && threads > 1) {
+    const bool cheap_pixels = pixels >= 256 && p->settings.packing != PACK_IN_TASK;
+    if (can_cut_columns && !cheap_pixels && p->columns.size > p->settings.panel)
+      cut_columns(p, p->columns.size / 2);
+    else if (pixels >= 24 && !balances(task_count(p), threads)) cut_blocks(p, pixels /= 2);
+    else if (cheap_pixels) cut_blocks(p, pixels /= 2);
+    else return;
+  }
+}
+
+/* ---- Cost --------------------------------------------------------------- */
+
+static int64_t panels_of(const tap_plan *p) {
+  return p->columns.total / p->columns.parts * ceil_div(p->columns.span, p->settings.panel);
+}
+
+static bool strips_stay(const tap_plan *p) {
+  return p->chunks.total == 1 ||
+         (!spans_groups(p) && strip_bytes(p) <= STRIP_LIMIT / p->chunks.total);
+}
+
+static double multiply_cycles(const tap_plan *p) {
+  const job *j = &p->base.job;
+  int64_t taps[4] = {p->chunks.size[AXIS_INPUTS]};
+  double calls = (double)p->chunks.total * grid_fullness(&p->chunks);
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    taps[axis] = taps_in_phase(&j->axes[axis], p->chunks.size[axis]);
+    calls *= (double)p->chunks.size[axis] / (double)taps[axis];
+    if (axis < p->form.run_axis && !p->settings.method->planar)
+      calls *= inside_share(&j->axes[axis]);
+  }
+  return calls * p->settings.method->cycles(p, taps);
+}
+
+static double estimate(const tap_plan *p) {
+  const job *j = &p->base.job;
+  const tap_settings *s = &p->settings;
+  const double blocks = (double)p->blocks.total * grid_fullness(&p->blocks),
+               phases = (double)volume_of(p->phases);
+  const double ranges = (double)(j->groups * j->outputs) / (double)p->columns.size;
+  const bool same_type = j->type == s->gemm->type, planar = s->method->planar;
+
+  const strip largest = largest_strip(p, gathered_channels(p));
+  double gathers =
+      strips_stay(p) ? (spans_groups(p) ? ranges : (double)j->groups) : ranges * phases;
+  if (taps_of(j) == 1 && same_type && !planar && !s->method->spreads &&
+      !(j->traits & SOURCE_PLANAR))
+    gathers = 0;
+  double per_strip = strip_cycles(j, &largest, gathered_channels(p));
+  if (spreads(p)) per_strip += spread_cycles(j, strip_bytes(p));
+
+  const bool target_planar = j->traits & TARGET_PLANAR && !j->matrix_columns;
+  const int64_t gaps = j->axes[AXIS_W].phases / p->interleave, width = p->blocks.size[AXIS_W];
+  const bool whole_rows = width == j->axes[AXIS_W].target && j->axes[AXIS_H].phases == 1;
+  const move_size stored = {tile_pixels(p) * p->fold,
+                            width * p->fold * (whole_rows ? p->blocks.size[AXIS_H] : p->interleave),
+                            gaps,
+                            p->columns.size / p->fold,
+                            gaps > 1 ? planar || target_planar : planar,
+                            target_planar};
+  const bool in_place =
+      planar == target_planar && j->type == j->sum_type && p->fold == 1 && !(planar && gaps > 1);
+  const double per_tile = 400 + (in_place ? 0 : move_cycles(j, stored));
+
+  double cycles = blocks * (gathers * (double)p->chunks.total * per_strip +
+                            ranges * (multiply_cycles(p) + phases * per_tile));
+  const double packed = (double)weights_of(j),
+               packed_bytes = packed * (double)size_of(s->gemm->type);
+  if (s->packing == PACK_SHARED) cycles += pack_cycles(j, packed, false);
+  if (s->packing == PACK_IN_TASK) cycles += (double)p->blocks.total * pack_cycles(j, packed, true);
+  /* A filter beyond L2 streams in for every block, mostly behind the multiplies. */
+  if (2 * packed_bytes > (double)this_cpu()->l2_bytes)
+    cycles += 0.25 * (double)p->blocks.total * far_cycles(packed_bytes);
+  return cycles;
+}
+
+/* ---- The plan ----------------------------------------------------------- */
+
+static void reserve_scratch(tap_plan *p) {
+  plan *base = &p->base;
+  const tap_settings *s = &p->settings;
+  const int64_t taps = volume_from(p->chunks.size, AXIS_D), inputs = p->chunks.size[AXIS_INPUTS];
+  p->chunk_bytes = round_up(
+      taps * padded_depth(s->gemm, inputs) * s->panel * size_of(s->gemm->type), CACHE_LINE);
+  if (s->packing == PACK_SHARED) {
+    base->packed_bytes = panels_of(p) * p->chunks.total * p->chunk_bytes + CACHE_LINE;
+    reserve(&base->shared_bytes, base->packed_bytes);
+    base->form = (form_key){{s->gemm->type, s->gemm->depth_unit, s->panel, p->columns.span, p->fold,
+                             base->job.flipped, base->job.groups, p->chunks.size[0],
+                             p->chunks.size[1], p->chunks.size[2], p->chunks.size[3]}};
+  } else if (s->packing == PACK_IN_TASK) {
+    p->weights_at =
+        reserve(&base->thread_bytes, ceil_div(p->columns.size, s->panel) * p->chunk_bytes);
+  }
+  p->strip_bytes = round_up(strip_bytes(p), CACHE_LINE);
+  p->resident = strips_stay(p);
+  p->strips_at = reserve(&base->thread_bytes, p->strip_bytes * (p->resident ? p->chunks.total : 1));
+  p->gathered_at = reserve(&base->thread_bytes, gathered_bytes(p));
+  p->tile_at = reserve(&base->thread_bytes, tile_bytes(p));
+  const int64_t listed =
+      s->method->spans_groups ? inputs : 1; /* a GEMM takes inputs as its depth */
+  p->offsets_at = reserve(&base->thread_bytes, (listed + taps + 2) * (int64_t)sizeof(offset_pair));
+  p->batch_at = reserve(&base->thread_bytes, listed * taps * (int64_t)sizeof(offset_pair));
+  base->cycles +=
+      (double)p->blocks.total * sink_reserve(base, &p->sink, tile_pixels(p), p->columns.size);
+  prefetch_plan(base);
+  p->fetches_filter = s->packing != PACK_SHARED &&
+                      2 * weights_of(&base->job) * size_of(base->job.type) > this_cpu()->l2_bytes;
+}
+
+/* All phases along w share a tile where it stays small: its rows are then dense in the target. */
+static void count_phases(tap_plan *p) {
+  const job *j = &p->base.job;
+  for (int axis = 0; axis < 4; axis++)
+    p->phases[axis] = clamp64(j->axes[axis].target, 1, j->axes[axis].phases);
+  const int64_t along_w = j->axes[AXIS_W].phases;
+  const bool together = !p->settings.method->planar &&
+                        (p->fold > 1 || along_w <= 8 || along_w * p->columns.size <= 1024);
+  p->interleave = together ? along_w : 1;
+  if (together) p->phases[AXIS_W] = 1;
+}
+
+const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
+  plan *base = &p->base;
+  const job *j = &base->job;
+  p->settings = *settings;
+  if (j->traits & FILTER_FROZEN && settings->packing == PACK_IN_TASK)
+    p->settings.packing = PACK_SHARED;
+  settings = &p->settings;
+  p->fold = settings->fold ? tap_fold_factor(j) : 1;
+  if (settings->fold && p->fold == 1) return "no phases can be folded";
+  if (p->fold > 1) fold_job(p);
+  base->gemm = settings->gemm;
+  p->form = (strip_form){
+      .type = settings->gemm->type, .planar = settings->method->planar, .run_axis = run_axis_of(p)};
+  cut_columns(p, settings->columns);
+  cut_chunks(p);
+  count_phases(p);
+  if (settings->packing == PACK_IN_TASK && volume_of(p->phases) > 1)
+    return "each phase would pack the filter again";
+  const char *reason = fit_scratch(p);
+  if (reason) return reason;
+  base->cycles = estimate(p);
+  limit_threads(base);
+  share_among_threads(p);
+  reserve_scratch(p);
+  if (settings->packing == PACK_SHARED && p->blocks.total)
+    add_phase(base, tap_pack_task, panels_of(p) * p->chunks.total, UNLESS_PACKED);
+  add_phase(base, tap_matrix_task, sink_matrix_panels(j, &p->sink), ALWAYS);
+  add_phase(base, j->matrix_columns ? tap_fused_task : tap_task, task_count(p), ALWAYS);
+  return NULL;
+}

@@ -1,0 +1,40 @@
+/* Walks a tile in runs, one kernel call each, and lists for each run the offsets
+ * into strip and weights of the taps that reach it. */
+#pragma once
+
+#include "tap_nest.h"
+
+/* One axis's taps of the work's phase: first, first + period, and so on. Axis 0 lists inputs. */
+typedef struct axis_taps {
+  int64_t count, first, period;
+  offset_pair *at; /* a: into the strip. b: into the weights */
+} axis_taps;
+
+typedef struct tap_runs {
+  /* The current run. */
+  const char *source;
+  char *target;
+  offset_pair *batch;
+  int64_t count;
+
+  const job *job;
+  const tap_work *work;
+  axis_taps taps[4];
+  int run_axis;
+  bool swap;                      /* list the weights as `a` and the strip as `b` */
+  int64_t index, low[4], high[4]; /* the taps of each axis that the batch holds */
+} tap_runs;
+
+/* Runs hold the axes from `run_axis` to w. Axis 0 starts with a single entry. */
+tap_runs tap_runs_of(worker *w, const tap_work *work, int run_axis);
+
+/* Lists each input on its own, for kernels that do not take inputs as their depth. */
+void list_inputs(tap_runs *runs, int64_t strip_stride);
+
+/* The step between an axis's taps, if they are evenly strided. */
+bool taps_are_even(const tap_runs *runs, int axis, offset_pair *step);
+
+/* Leaves an axis to the kernel's depth, and returns its number of taps. */
+int64_t merge_taps(tap_runs *runs, int axis);
+
+bool next_run(tap_runs *runs);

@@ -1,0 +1,224 @@
+#include "weight_nest.h"
+
+#include "copy.h"
+#include "epilogue.h"
+#include "exact.h"
+
+enum {
+  ROUND = 128,         /* blocks summed in a thread's tile before it is added to the partial */
+  TASKS_WANTED = 128,  /* two each for 64 cores */
+  SPLIT_PIXELS = 1024, /* at least; then a partial's traffic is about 1% of the work */
+  PARTIAL_BYTES = 16 * MIB,
+  STRIP_LIMIT = 640 * KIB
+};
+
+static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
+
+/* ---- Tiles -------------------------------------------------------------- */
+
+/* Sums lie as dw does but for the outputs, which are lanes: the final transpose then has long
+ * lines. */
+static view sums_view(const worker *w, char *data, const int64_t count[4], int64_t pitch) {
+  const weight_plan *p = plan_of(w);
+  const view *dw = &w->operands->filter;
+  const pyconv_dtype type = p->base.job.sum_type;
+  if (!p->taps_outermost && abs64(dw->stride[AXIS_W]) < abs64(dw->stride[AXIS_INPUTS])) {
+    return pixel_view(data, type, count, pitch, size_of(type));
+  }
+  view v = pixel_view(data, type, count, count[AXIS_INPUTS] * pitch, size_of(type));
+  v.stride[AXIS_INPUTS] = pitch;
+  return v;
+}
+
+static int64_t tile_pitch(const weight_plan *p) {
+  const int64_t line = p->columns.size * size_of(p->base.job.sum_type);
+  return line > CACHE_LINE ? odd_lines(line) : line;
+}
+
+static view partial_of(const worker *w, int64_t split, const region *r) {
+  const weight_plan *p = plan_of(w);
+  const job *j = &p->base.job;
+  char *data = w->operands->shared + p->partials_at + split * p->partial_bytes;
+  return view_of(sums_view(w, data, p->tiles.extent, j->groups * j->outputs * size_of(j->sum_type)),
+                 r);
+}
+
+static void store_gradient(worker *w, const box *taps, columns outputs, const view *tile) {
+  const weight_plan *p = plan_of(w);
+  const region r = region_of(taps, outputs);
+  const view to = view_of(w->operands->filter, &r);
+  if (p->may_leak) mend_weights(w, p->exact_at, taps, outputs, tile);
+  store_tile(&p->base.job, &to, tile, r.count,
+             &(epilogue){.addend = w->operands->accumulate ? &to : NULL,
+                         .staging = w->scratch + p->staging_at});
+}
+
+/* ---- Tasks -------------------------------------------------------------- */
+
+void weight_prefetch_pixels(worker *w, const weight_work *work) {
+  const weight_plan *p = plan_of(w);
+  const box block = grid_box(&p->blocks, work->block);
+  prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
+                 WHOLE);
+  prefetch_region(w, TARGET, region_of(&block, work->outputs), WHOLE);
+}
+
+static bool sums_bias(const weight_plan *p) {
+  return p->pixel_blocks && !p->base.job.bias_of_source;
+}
+
+static int64_t first_block(const weight_plan *p, int64_t split) {
+  return split * p->blocks.total / p->splits;
+}
+
+/* Tasks run through the boxes, then the ranges, then the splits. */
+static weight_work first_work(const weight_plan *p, int64_t task) {
+  const int64_t rest = task / p->tiles.total;
+  return (weight_work){.block = first_block(p, rest / p->columns.total),
+                       .taps = grid_box(&p->tiles, task % p->tiles.total),
+                       .outputs = grid_columns(&p->columns, rest % p->columns.total)};
+}
+
+static void prefetch_next(worker *w, int64_t task, const weight_work *work, int64_t end) {
+  const weight_plan *p = plan_of(w);
+  weight_work next = *work;
+  prefetch_clear(w);
+  if (++next.block == end) {
+    const region r = region_of(&work->taps, work->outputs);
+    if (!p->has_partials) prefetch_view(w, view_of(w->operands->filter, &r), r.count, WHOLE);
+    next = first_work(p, task + 1);
+  }
+  if (next.block < p->blocks.total) p->method->prefetch(w, &next);
+  prefetch_over(w, volume_of(work->taps.count) * work->outputs.count * p->multiplies_per_weight /
+                       p->base.job.vectors->lanes);
+}
+
+static void sum_task(worker *w, int64_t task) {
+  const weight_plan *p = plan_of(w);
+  const int64_t split = task / p->tiles.total / p->columns.total, end = first_block(p, split + 1);
+  weight_work work = first_work(p, task);
+  const int64_t first = work.block;
+  const region r = region_of(&work.taps, work.outputs);
+  work.tile = sums_view(w, w->scratch + p->tile_at, r.count, tile_pitch(p));
+  const bool with_bias = w->operands->bias.data && sums_bias(p) && task % p->tiles.total == 0;
+  if (with_bias) bias_add(w, &p->bias, split, &(box){0}, work.outputs, true);
+  if (first == end) clear_region(p->base.job.isa, &work.tile, r.count);
+  for (; work.block < end; work.block++) {
+    const int64_t done = work.block - first;
+    work.add = done % ROUND > 0;
+    if (prefetches(w)) prefetch_next(w, task, &work, end);
+    p->method->accumulate(w, &work);
+    if (with_bias) {
+      const box block = grid_box(&p->blocks, work.block);
+      bias_add(w, &p->bias, split, &block, work.outputs, false);
+    }
+    if (p->has_partials && (work.block + 1 == end || (done + 1) % ROUND == 0)) {
+      const view partial = partial_of(w, split, &r);
+      store_tile(&p->base.job, &partial, &work.tile, r.count,
+                 &(epilogue){.addend = done >= ROUND ? &partial : NULL,
+                             .staging = w->scratch + p->staging_at});
+    }
+  }
+  if (!p->has_partials) store_gradient(w, &work.taps, work.outputs, &work.tile);
+}
+
+static void reduce_task(worker *w, int64_t task) {
+  const weight_plan *p = plan_of(w);
+  const box taps = grid_box(&p->slices, task % p->slices.total);
+  const columns outputs = grid_columns(&p->columns, task / p->slices.total);
+  const region r = region_of(&taps, outputs);
+  const view tile = sums_view(w, w->scratch + p->tile_at, r.count, tile_pitch(p));
+  for (int64_t split = 0; split < p->splits; split++) {
+    const view partial = partial_of(w, split, &r);
+    store_tile(&p->base.job, &tile, &partial, r.count, &(epilogue){.addend = split ? &tile : NULL});
+  }
+  store_gradient(w, &taps, outputs, &tile);
+}
+
+static void bias_task(worker *w, int64_t task) { bias_sum_task(w, &plan_of(w)->bias, task); }
+static void store_bias_task(worker *w, int64_t task) {
+  bias_store_task(w, &plan_of(w)->bias, task);
+}
+
+/* ---- The plan ----------------------------------------------------------- */
+
+const char *weight_fit_strip(weight_plan *p, int64_t channels) {
+  const job *j = &p->base.job;
+  for (;;) {
+    strip_choose_modes(j, &p->form, &p->blocks, &p->tiles);
+    if (strip_bound(j, &p->form, &p->blocks, &p->tiles, channels).bytes <= STRIP_LIMIT) return NULL;
+    if (volume_from(p->tiles.size, AXIS_D) == 1) return "a block would not fit in scratch";
+    p->tiles = halve_taps(&p->tiles);
+  }
+}
+
+static int64_t choose_splits(const weight_plan *p) {
+  const job *j = &p->base.job;
+  const int64_t bytes = p->partial_bytes + j->groups * j->outputs * (int64_t)sizeof(double);
+  int64_t most = ceil_div(TASKS_WANTED, p->tiles.total * p->columns.total);
+  most = min64(most, min64(p->blocks.total * p->block_pixels / SPLIT_PIXELS, p->blocks.total));
+  most = min64(most, PARTIAL_BYTES / bytes + 2);
+  int64_t splits = 1; /* a power of two divides evenly among most thread counts */
+  while (2 * splits <= most) splits *= 2;
+  return splits;
+}
+
+static int64_t task_count(const weight_plan *p) {
+  return p->splits * p->tiles.total * p->columns.total;
+}
+
+static grid with_inputs(const grid *tiles, int64_t most, int64_t unit) {
+  const int64_t *size = tiles->size;
+  return grid_with(tiles->extent, (int64_t[]){even_piece(tiles->extent[AXIS_INPUTS], most, unit),
+                                              size[1], size[2], size[3]});
+}
+
+/* A squarer tile gathers less for each multiply. Inputs stay whole where ranges span groups. */
+static void share_among_threads(weight_plan *p) {
+  const job *j = &p->base.job;
+  const bool spans_groups = p->columns.span > j->outputs;
+  while (!balances(task_count(p), p->base.threads)) {
+    const int64_t inputs = p->tiles.size[AXIS_INPUTS];
+    const bool cut_inputs = !p->whole_inputs && inputs >= 32,
+               cut_columns = p->columns.size > p->column_unit;
+    if (cut_inputs && (!cut_columns || inputs > p->columns.size))
+      p->tiles = with_inputs(&p->tiles, round_up(inputs / 2, 16), 16);
+    else if (cut_columns)
+      p->columns = column_grid_of(j, spans_groups, p->columns.size / 2, p->column_unit);
+    else return;
+  }
+}
+
+const char *weight_prepare(weight_plan *p) {
+  plan *base = &p->base;
+  const job *j = &base->job;
+  const int64_t size = size_of(j->sum_type), weights = weights_of(j);
+  p->partial_bytes = odd_lines(weights * size);
+  p->splits = choose_splits(p);
+  p->has_partials = p->splits > 1 || p->blocks.total > ROUND;
+  const double tiles = (double)weights / (double)(volume_of(p->tiles.size) * p->columns.size);
+  base->cycles =
+      tiles * (double)p->blocks.total * grid_fullness(&p->blocks) * (p->method->cycles(p) + 300);
+  base->cycles += (double)weights * (0.6 + (p->has_partials ? 0.6 * (double)p->splits : 0));
+  limit_threads(base);
+  share_among_threads(p);
+
+  const int64_t tile_bytes = volume_of(p->tiles.size) * tile_pitch(p);
+  p->tile_at = reserve(&base->thread_bytes, tile_bytes);
+  p->staging_at = reserve(&base->thread_bytes, tile_bytes);
+  if (p->may_leak) p->exact_at = exact_reserve(base);
+  if (p->has_partials) p->partials_at = reserve(&base->shared_bytes, p->splits * p->partial_bytes);
+  p->method->reserve(p);
+  prefetch_plan(base);
+
+  add_phase(base, sum_task, task_count(p), ALWAYS);
+  if (p->has_partials) {
+    const int64_t cuts = ceil_div(4 * base->threads, p->tiles.total * p->columns.total);
+    p->slices = with_inputs(&p->tiles, ceil_div(p->tiles.size[AXIS_INPUTS], cuts), 1);
+    add_phase(base, reduce_task, p->slices.total * p->columns.total, ALWAYS);
+  }
+  if (sums_bias(p)) bias_reserve(base, &p->bias, p->splits);
+  else add_phase(base, bias_task, bias_plan_sums(base, &p->bias), IF_BIAS);
+  add_phase(base, store_bias_task, bias_store_tasks(&p->bias), IF_BIAS);
+  return NULL;
+}

@@ -1,0 +1,68 @@
+/* The loop nest of every weight-gradient solver: split-K over the pixels.
+ *
+ *   task = a split of the pixel blocks, a box of inputs and taps, a range of columns
+ *     for each block of the split:  tile += method(block)
+ *     partial[split] <- tile        or straight to dw, if there is one short split
+ *   task = a slice of the filter
+ *     dw <- partial[0] + partial[1] + ...
+ *
+ * Sums have levels (a block, a round of blocks, a split, the total), none more than
+ * a few hundred terms long. Blocks and splits depend on the problem alone. */
+#pragma once
+
+#include "bias.h"
+#include "cost.h"
+#include "prefetch.h"
+
+typedef struct weight_plan weight_plan;
+
+/* One block's part in one tile. */
+typedef struct weight_work {
+  int64_t block;
+  box taps;
+  columns outputs;
+  view tile;
+  bool add;
+} weight_work;
+
+typedef struct weight_method {
+  void (*accumulate)(worker *, const weight_work *);
+  /* Lists what `accumulate` will read for a block. */
+  void (*prefetch)(worker *, const weight_work *);
+  /* Of `accumulate` on the largest block, box and range. */
+  double (*cycles)(const weight_plan *);
+  /* Reserves the method's own scratch, for the final box and range. */
+  void (*reserve)(weight_plan *);
+} weight_method;
+
+struct weight_plan {
+  plan base;
+  /* Set by the solver. */
+  const weight_method *method;
+  grid blocks, tiles;
+  column_grid columns;
+  int64_t column_unit;
+  int64_t block_pixels;
+  bool pixel_blocks;   /* `blocks` is a grid of the target's pixels */
+  bool taps_outermost; /* the method needs the tile's inputs to continue from tap to tap */
+  bool whole_inputs;   /* a tile must hold all inputs of a group */
+  bool may_leak;       /* see exact.h */
+  int64_t multiplies_per_weight; /* in one block, for pacing the prefetches */
+  strip_form form;
+  int vectors;
+  int64_t strip_at, gathered_at, gradient_at, batch_at;
+  /* Set by weight_prepare. */
+  int64_t splits;
+  bool has_partials;
+  grid slices; /* of the final sum */
+  int64_t tile_at, staging_at, exact_at, partials_at, partial_bytes;
+  bias_plan bias;
+};
+
+const char *weight_prepare(weight_plan *p);
+
+/* The `prefetch` of methods whose blocks are pixels. */
+void weight_prefetch_pixels(worker *w, const weight_work *work);
+
+/* Shrinks the tile's box of taps until its strip fits in scratch, and chooses the strip's modes. */
+const char *weight_fit_strip(weight_plan *p, int64_t channels);

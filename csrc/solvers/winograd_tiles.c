@@ -1,0 +1,241 @@
+#include "winograd_tiles.h"
+
+/* A strip holds this many channels, so that it stays small beside what it is transformed into. */
+enum { STRIP_CHANNELS = 64 };
+
+const char *winograd_obstacle(const job *j) {
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    if (j->axes[axis].step * j->axes[axis].phases > 1) return "the stride is not 1";
+  }
+  return j->axes[AXIS_H].taps * j->axes[AXIS_W].taps > 1
+             ? NULL
+             : "the kernel has one tap along height and width";
+}
+
+void propose_points(const job *j, proposals *list, config base) {
+  for (int h = 6; h >= (j->axes[AXIS_H].taps > 1 ? 4 : 6); h -= 2) {
+    for (int w = 6; w >= (j->axes[AXIS_W].taps > 1 ? 4 : 6); w -= 2) {
+      base.value[0] = h, base.value[1] = w;
+      propose(list, base);
+    }
+  }
+}
+
+/* Pieces of 3 taps, or of 2 where that takes fewer multiplies for each output. */
+static tile_axis axis_of(const tap_axis *a, int points) {
+  if (a->taps == 1) return (tile_axis){1, 1, 1, 1, 1, 1, 1};
+  const int taps =
+      ceil_div(a->taps, 2) * (points - 2) < ceil_div(a->taps, 3) * (points - 1) ? 2 : 3;
+  return (tile_axis){.points = points,
+                     .taps = taps,
+                     .outputs = points - taps + 1,
+                     .pieces = ceil_div(a->taps, taps),
+                     .dilation = a->dilation};
+}
+
+static int64_t slices_of(const job *j, int64_t depths) {
+  return depths + (j->axes[AXIS_D].taps - 1) * j->axes[AXIS_D].dilation;
+}
+
+static void cut_blocks(const job *j, tiling *t, int64_t tiles) {
+  int64_t extent[4] = {j->n, j->axes[AXIS_D].target}, most[4] = {NO_LIMIT, NO_LIMIT};
+  for (int axis = AXIS_W; axis >= AXIS_H; axis--) {
+    tile_axis *a = &t->axes[axis];
+    const int64_t used = min64(a->dilation, j->axes[axis].target);
+    a->residues = even_piece(used, tiles, 1), a->residue_parts = ceil_div(used, a->residues);
+    extent[axis] = ceil_div(j->axes[axis].target, a->outputs * a->dilation) * a->residue_parts;
+    most[axis] = a->residues < a->dilation ? 1 : NO_LIMIT;
+    tiles = max64(tiles / a->residues, 1);
+  }
+  /* Depths that share a block share the transforms of their slices. */
+  const int64_t depths = j->axes[AXIS_D].taps > 1 ? min64(extent[AXIS_D], 6) : 1;
+  const int64_t flat = max64(tiles / depths, 1);
+  most[AXIS_W] = min64(most[AXIS_W], flat);
+  most[AXIS_H] = min64(
+      most[AXIS_H], depths > 1 ? max64(flat / min64(extent[AXIS_W], most[AXIS_W]), 1) : NO_LIMIT);
+  t->blocks = grid_of(extent, tiles, most, 1);
+}
+
+static int64_t strip_pitch(const job *j, const tiling *t) {
+  return round_up(min64(t->chunk, STRIP_CHANNELS), j->vectors->lanes) * size_of(j->sum_type);
+}
+
+const char *tiling_of(const job *j, const int points[2], int64_t tiles, int64_t chunk, tiling *t) {
+  *t = (tiling){.chunk = chunk, .planes = 1, .entries = j->axes[AXIS_D].taps};
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
+    if (points[axis - AXIS_H] % 2) return "tiles have 4 or 6 points";
+    t->axes[axis] = axis_of(&j->axes[axis], points[axis - AXIS_H]);
+    t->planes *= t->axes[axis].points, t->entries *= t->axes[axis].pieces;
+  }
+  if (t->entries > MIB || slices_of(j, 1) > 1024) return "the filter has too many pieces";
+  cut_blocks(j, t, tiles);
+  const tile_block b = largest_block(t);
+  t->pitch = round_up(chunk, j->vectors->lanes) * size_of(j->sum_type);
+  t->piece_bytes = slices_of(j, b.spans[AXIS_D]) * b.per_slice * t->pitch;
+  /* A tile's points must not all fall on one cache set. */
+  t->plane_bytes = odd_lines(t->entries / j->axes[AXIS_D].taps * t->piece_bytes);
+  t->chunk_bytes = t->planes * t->plane_bytes;
+  t->strip_bytes = volume_of(source_patches(j, t, &b, (columns){0}).extent) * strip_pitch(j, t);
+  return t->chunk_bytes > 64 * MIB ? "the transformed source would not fit in scratch" : NULL;
+}
+
+tile_block block_at(const tiling *t, int64_t index) {
+  const box units = index ? grid_box(&t->blocks, index) : largest_box(&t->blocks);
+  tile_block b = {.first = {units.start[AXIS_N], units.start[AXIS_D]}, .residues = {1, 1}};
+  memcpy(b.spans, units.count, sizeof b.spans);
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
+    const tile_axis *a = &t->axes[axis];
+    const int64_t residue = units.start[axis] % a->residue_parts * a->residues;
+    b.first[axis] = units.start[axis] / a->residue_parts * a->outputs * a->dilation + residue;
+    b.residues[axis] = min64(a->residues, a->dilation - residue);
+  }
+  b.count = volume_of(b.spans) * volume_of(b.residues);
+  b.per_slice = b.count / b.spans[AXIS_D];
+  return b;
+}
+
+/* `reach` more positions than the tiles have outputs, along h and w. */
+static patches patches_of(const tiling *t, const tile_block *b, columns channels,
+                          const int64_t reach[4]) {
+  box pixels;
+  memcpy(pixels.start, b->first, sizeof pixels.start),
+      memcpy(pixels.count, b->spans, sizeof pixels.count);
+  patches p = {.region = region_of(&pixels, channels),
+               .extent = {b->spans[AXIS_N], b->spans[AXIS_D]}};
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
+    const tile_axis *a = &t->axes[axis];
+    const int64_t positions = b->spans[axis] * a->outputs + reach[axis];
+    p.dilation[axis] = a->dilation, p.residues[axis] = b->residues[axis];
+    p.extent[axis] = positions * b->residues[axis];
+    p.count[axis] = b->residues[axis] < a->dilation ? positions : 1;
+    p.region.count[axis] = p.extent[axis] / p.count[axis];
+  }
+  return p;
+}
+
+patches target_patches(const tiling *t, const tile_block *b, columns channels) {
+  return patches_of(t, b, channels, (int64_t[4]){0});
+}
+
+patches source_patches(const job *j, const tiling *t, const tile_block *b, columns channels) {
+  int64_t reach[4] = {0};
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++)
+    reach[axis] = t->axes[axis].pieces * t->axes[axis].taps - 1;
+  patches p = patches_of(t, b, channels, reach);
+  p.region.count[AXIS_D] = p.extent[AXIS_D] = slices_of(j, b->spans[AXIS_D]);
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) p.region.start[axis] += j->axes[axis].origin;
+  return p;
+}
+
+region patch_at(const patches *p, int64_t index, view *in_scratch) {
+  region r = p->region;
+  for (int axis = AXIS_W; axis >= AXIS_H; index /= p->count[axis--]) {
+    r.start[axis] += index % p->count[axis] * p->dilation[axis];
+    if (in_scratch) advance(in_scratch, axis, index % p->count[axis] * p->residues[axis]);
+  }
+  return r;
+}
+
+view gather_patches(worker *w, side which, const patches *p, char *data, int64_t pitch) {
+  const job *j = &w->plan->job;
+  const view all = pixel_view(data, j->sum_type, p->extent, pitch, size_of(j->sum_type));
+  /* Lanes that are never used could still be slow to transform, were they subnormal. */
+  if (p->region.count[AXIS_C] % j->vectors->lanes)
+    memset(data, 0, (size_t)(volume_of(p->extent) * pitch));
+  for (int64_t i = 0; i < patch_count(p); i++) {
+    view to = all;
+    const region from = patch_at(p, i, &to);
+    gather(j, w->operands, which, &to, &from);
+  }
+  return all;
+}
+
+void prefetch_patches(worker *w, side which, const patches *p, share piece) {
+  for (int64_t i = 0; i < patch_count(p); i++)
+    prefetch_region(w, which, patch_at(p, i, NULL), piece);
+}
+
+bool next_tile(const tile_block *b, int64_t slices, tile_walk *at) {
+  if (at->index++ < 0) return true;
+  for (int axis = AXIS_W; axis >= AXIS_H; axis--) {
+    if (++at->residue[axis] < b->residues[axis]) return true;
+    at->residue[axis] = 0;
+    if (++at->span[axis] < b->spans[axis]) return true;
+    at->span[axis] = 0;
+  }
+  if (++at->span[AXIS_N] < b->spans[AXIS_N]) return true;
+  at->span[AXIS_N] = 0;
+  return ++at->span[AXIS_D] < slices;
+}
+
+transform transform_of(const tiling *t, transform_kind kind, int64_t channels) {
+  transform call = {.kind = kind, .channels = channels};
+  for (int i = 0; i < 2; i++) {
+    const tile_axis *a = &t->axes[AXIS_H + i];
+    call.points[i] = a->points;
+    call.terms[i] = call.keep[i] =
+        kind == TRANSFORM_FILTER || kind == TRANSFORM_TAPS ? a->taps : a->outputs;
+  }
+  return call;
+}
+
+static void transform_strip(worker *w, const tiling *t, const tile_block *b, const view *strip,
+                            int64_t channels, char *to) {
+  const job *j = &w->plan->job;
+  const tile_axis *down = &t->axes[AXIS_H], *across = &t->axes[AXIS_W];
+  transform call = transform_of(t, TRANSFORM_DATA, channels);
+  for (int i = 0; i < 2; i++)
+    call.from_stride[i] = b->residues[AXIS_H + i] * strip->stride[AXIS_H + i];
+  call.to_stride[0] = across->points * t->plane_bytes, call.to_stride[1] = t->plane_bytes;
+  const int64_t slices = slices_of(j, b->spans[AXIS_D]);
+  for (int64_t piece = 0; piece < down->pieces * across->pieces; piece++, to += t->piece_bytes) {
+    const int64_t shift = piece / across->pieces * down->taps * call.from_stride[0] +
+                          piece % across->pieces * across->taps * call.from_stride[1];
+    for (tile_walk at = {.index = -1}; next_tile(b, slices, &at);) {
+      call.from = tile_in(strip, t, &at, b->residues) + shift;
+      call.to = to + at.index * t->pitch;
+      j->vectors->transform(&call);
+    }
+  }
+}
+
+void transform_source(worker *w, const tiling *t, const tile_block *b, columns channels,
+                      char *strip, char *transformed) {
+  const job *j = &w->plan->job;
+  for (int64_t done = 0, count; done < channels.count; done += count) {
+    count = min64(min64(channels.count - done, t->chunk - done % t->chunk), STRIP_CHANNELS);
+    const patches p = source_patches(j, t, b, (columns){channels.first + done, count});
+    const view pixels = gather_patches(w, SOURCE, &p, strip, strip_pitch(j, t));
+    transform_strip(w, t, b, &pixels, count,
+                    transformed + done / t->chunk * t->chunk_bytes +
+                        done % t->chunk * size_of(j->sum_type));
+  }
+}
+
+int64_t entry_offset(const job *j, const tiling *t, const tile_block *b, int64_t entry) {
+  const int64_t pieces = t->entries / j->axes[AXIS_D].taps;
+  return entry % pieces * t->piece_bytes +
+         entry / pieces * j->axes[AXIS_D].dilation * b->per_slice * t->pitch;
+}
+
+double transform_cycles(const job *j, const tiling *t) {
+  const bool stays_in_registers =
+      t->planes == 36 && t->axes[AXIS_H].taps * t->axes[AXIS_W].taps == 9;
+  return vector_cycles(j) * t->planes * (stays_in_registers ? 6 : 8) + 10;
+}
+
+double source_cycles(const job *j, const tiling *t, int64_t channels) {
+  const tile_block b = largest_block(t);
+  const patches p = source_patches(j, t, &b, (columns){0});
+  const move_size patch = {volume_of(p.region.count),
+                           min64(p.region.count[AXIS_W], max64(j->axes[AXIS_W].source, 1)),
+                           1,
+                           min64(channels, STRIP_CHANNELS),
+                           j->traits & SOURCE_PLANAR,
+                           false};
+  const int64_t tiles = t->entries / j->axes[AXIS_D].taps * p.extent[AXIS_D] * b.per_slice;
+  const double strips = (double)channels / (double)patch.channels;
+  return strips * ((double)patch_count(&p) * move_cycles(j, patch) +
+                   (double)tiles * (30 + (double)ceil_div(patch.channels, j->vectors->lanes) *
+                                             transform_cycles(j, t)));
+}
