@@ -1,0 +1,40 @@
+# The C library, with no Python. `make` gives build/libpyconv.so.
+#
+#   make CC=clang                      another compiler
+#   make OPENMP=0                      no threads of the library's own
+#   make BUILD=build/asan CFLAGS=...   another set of flags, in its own folder
+
+BUILD ?= build
+CFLAGS ?= -O3
+PREFIX ?= /usr/local
+
+include csrc/flags.mk
+
+accepts = $(shell echo 'int main(void) { return 0; }' | $(CC) $(1) -x c - -o /dev/null 2>/dev/null && echo 1)
+ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
+OPENMP := $(call accepts,$(LDFLAGS) $(openmp))
+
+kernels_of = $(wildcard csrc/kernels/$(1).c csrc/kernels/$(1)_f??.c)
+SOURCES := $(foreach isa,$(ISAS) generic,$(call kernels_of,$(isa))) $(wildcard csrc/*.c csrc/solvers/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+DEFINES := $(ISAS:%=-DBUILT_%) $(if $(filter 1,$(OPENMP)),-DBUILT_openmp)
+LIBRARIES := $(if $(filter 1,$(OPENMP)),$(openmp)) -lm -pthread
+
+$(BUILD)/libpyconv.so: $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ $(LIBRARIES)
+
+$(foreach isa,$(ISAS),$(foreach source,$(call kernels_of,$(isa)),\
+  $(eval $(BUILD)/$(source:.c=.o): isa_flags := $(flags_$(isa)))))
+
+$(BUILD)/%.o: %.c csrc/flags.mk
+	@mkdir -p $(@D)
+	$(CC) $(flags) -fPIC -Iinclude -Icsrc -Icsrc/kernels $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -c $< -o $@
+
+install: $(BUILD)/libpyconv.so
+	install -d $(DESTDIR)$(PREFIX)/lib $(DESTDIR)$(PREFIX)/include
+	install $< $(DESTDIR)$(PREFIX)/lib
+	install -m 644 include/pyconv.h $(DESTDIR)$(PREFIX)/include
+
+-include $(OBJECTS:.o=.d) tests/c/rules.mk
+
+.PHONY: install

@@ -1,0 +1,24 @@
+/* What this CPU and its operating system offer. */
+#pragma once
+
+#include "common.h"
+
+typedef enum cpu_feature {
+  CPU_AVX2 = 1,   /* with FMA and F16C */
+  CPU_AVX512 = 2, /* F, BW, DQ and VL */
+  CPU_AVX512_BF16 = 4,
+  CPU_AMX = 8 /* TILE and BF16; still needs cpu_request_tiles */
+} cpu_feature;
+
+typedef struct cpu {
+  unsigned features;
+  bool slow_pairs;   /* vdpbf16ps does less in a cycle than float32 FMA does: Intel */
+  bool split_avx512; /* 512-bit operations take two turns of 256-bit units: Zen 4 */
+  int64_t l1_bytes, l2_bytes;
+  char model[49];
+} cpu;
+
+const cpu *this_cpu(void);
+
+/* Asks the operating system, once, to let this process use the AMX tiles. */
+bool cpu_request_tiles(void);

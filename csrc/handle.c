@@ -1,0 +1,226 @@
+#include "handle.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "status.h"
+
+/* ---- Life --------------------------------------------------------------- */
+
+static pyconv_status read_options(pyconv_handle *h, const pyconv_options *options) {
+  if ((unsigned)options->algorithm > PYCONV_WINOGRAD)
+    return INVALID("algorithm %d is no pyconv_algorithm", (int)options->algorithm);
+  h->allowed.algorithm = options->algorithm;
+  TRY(parse_disabled(options->disable ? options->disable : getenv("PYCONV_DISABLE"),
+                     &h->allowed.disabled));
+  for (pyconv_pass pass = 0; pass < PYCONV_PASSES; pass++) {
+    if (!options->config[pass]) continue;
+    TRY(parse_config(options->config[pass], job_of(&h->geometry, pass, h->isa, 0).kind,
+                     &h->forced[pass]));
+  }
+  return PYCONV_OK;
+}
+
+pyconv_status handle_create_on(const isa *isa, const pyconv_problem *problem,
+                               const pyconv_options *options, pyconv_handle **handle) {
+  REQUIRE_POINTER(handle);
+  geometry g;
+  TRY(geometry_of(problem, &g));
+  const int threads = options->threads ? options->threads : pyconv_get_num_threads();
+  if (threads < 1 || threads > PYCONV_MAX_THREADS)
+    return INVALID("threads must be from 1 to %d, got %d", PYCONV_MAX_THREADS, threads);
+  pyconv_handle *h = calloc(1, sizeof *h + (size_t)threads * sizeof(tid_state));
+  if (!h) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a handle");
+  h->geometry = g, h->isa = isa, h->allowed.threads = threads;
+  pthread_mutex_init(&h->mutex, NULL);
+  const pyconv_status status = read_options(h, options);
+  if (status == PYCONV_OK) *handle = h;
+  else pyconv_handle_destroy(h);
+  return status;
+}
+
+pyconv_status pyconv_handle_create(const pyconv_problem *problem, const pyconv_options *options,
+                                   pyconv_handle **handle) {
+  static const pyconv_options defaults;
+  if (!options) options = &defaults;
+  const isa *isa;
+  TRY(isa_choose(options->isa, &isa));
+  return handle_create_on(isa, problem, options, handle);
+}
+
+void pyconv_handle_destroy(pyconv_handle *handle) {
+  if (!handle) return;
+  for (int pass = 0; pass < PYCONV_PASSES; pass++) {
+    for (int traits = 0; traits < TRAIT_SETS; traits++) free(handle->plans[pass][traits]);
+  }
+  pthread_mutex_destroy(&handle->mutex);
+  free(handle);
+}
+
+/* ---- Plans -------------------------------------------------------------- */
+
+pyconv_status check_pass(const pyconv_handle *handle, pyconv_pass pass) {
+  REQUIRE_POINTER(handle);
+  if ((unsigned)pass >= PYCONV_PASSES) return INVALID("pass %d is no pyconv_pass", (int)pass);
+  if (pass != PYCONV_FORWARD && handle->geometry.p.matrix_columns)
+    return INVALID("a problem with a matrix has no %s pass", pass_name(pass));
+  return PYCONV_OK;
+}
+
+static pyconv_status plan_into(const pyconv_handle *h, pyconv_pass pass, unsigned traits,
+                               any_plan *made) {
+  const job j = job_of(&h->geometry, pass, h->isa, traits);
+  return make_plan(&j, &h->allowed, &h->forced[pass], made);
+}
+
+pyconv_status plan_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const plan **found) {
+  any_plan *known = h->plans[pass][traits];
+  if (!known) {
+    any_plan made;
+    TRY(plan_into(h, pass, traits, &made));
+    any_plan *kept = malloc(sizeof made);
+    if (!kept) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a plan");
+    *kept = made;
+    if (atomic_compare_exchange_strong(&h->plans[pass][traits], &known, kept)) known = kept;
+    else free(kept);
+  }
+  *found = &known->plan;
+  return PYCONV_OK;
+}
+
+pyconv_status pyconv_scratch_size(pyconv_handle *handle, pyconv_pass pass, size_t *bytes) {
+  TRY(check_pass(handle, pass));
+  REQUIRE_POINTER(bytes);
+  int64_t most = handle->scratch_needed[pass];
+  if (!most) {
+    for (unsigned traits = 0; traits < (pass < PYCONV_BACKWARD_WEIGHT ? TRAIT_SETS : FILTER_PLAIN);
+         traits++) {
+      any_plan made;
+      TRY(plan_into(handle, pass, traits, &made));
+      most = max64(most, plan_scratch_bytes(&made.plan));
+    }
+    handle->scratch_needed[pass] = most;
+  }
+  *bytes = (size_t)most;
+  return PYCONV_OK;
+}
+
+pyconv_status import_for_pass(const pyconv_handle *h, pyconv_pass pass, const pyconv_tensor *given,
+                              tensor *tensors) {
+  const pass_slots used = slots_of(&h->geometry, pass);
+  memset(tensors, 0, PYCONV_SLOTS * sizeof *tensors);
+  for (int i = 0; i < used.count; i++) {
+    const pyconv_slot slot = used.slot[i];
+    if (i < used.required || given[slot].data)
+      TRY(tensor_import(&h->geometry, slot, &given[slot], &tensors[slot]));
+  }
+  return PYCONV_OK;
+}
+
+static pyconv_status traits_of(pyconv_handle *h, pyconv_pass pass, const pyconv_tensor *given,
+                               unsigned *traits) {
+  tensor tensors[PYCONV_SLOTS];
+  if (given) {
+    TRY(import_for_pass(h, pass, given, tensors));
+  } else {
+    pthread_mutex_lock(&h->mutex);
+    memcpy(tensors, h->tensors, sizeof tensors);
+    pthread_mutex_unlock(&h->mutex);
+  }
+  operands unused;
+  *traits = operands_of(&h->geometry, pass, tensors, &unused);
+  return PYCONV_OK;
+}
+
+pyconv_status pyconv_explain(pyconv_handle *handle, pyconv_pass pass, const pyconv_tensor *tensors,
+                             pyconv_plan_info *info) {
+  TRY(check_pass(handle, pass));
+  REQUIRE_POINTER(info);
+  unsigned traits;
+  const plan *p;
+  TRY(traits_of(handle, pass, tensors, &traits));
+  TRY(plan_for(handle, pass, traits, &p));
+  describe_plan(p, info);
+  return PYCONV_OK;
+}
+
+pyconv_status pyconv_list_plans(pyconv_handle *handle, pyconv_pass pass,
+                                const pyconv_tensor *tensors, pyconv_plan_info *infos, int capacity,
+                                int *count) {
+  TRY(check_pass(handle, pass));
+  REQUIRE_POINTER(count);
+  if (capacity > 0) REQUIRE_POINTER(infos);
+  unsigned traits;
+  TRY(traits_of(handle, pass, tensors, &traits));
+  const job j = job_of(&handle->geometry, pass, handle->isa, traits);
+  *count = list_plans(&j, &handle->allowed, infos, capacity);
+  return PYCONV_OK;
+}
+
+/* ---- Bindings ----------------------------------------------------------- */
+
+pyconv_status check_idle(const pyconv_handle *h, const char *action) {
+  if (!h->latest || execution_finished(h->latest->execution)) return PYCONV_OK;
+  return fail(PYCONV_IN_USE, "cannot %s: the handle is in use by a running execution", action);
+}
+
+static pyconv_status check_apart(const tensor *tensors, const char *scratch, size_t bytes) {
+  for (pyconv_slot slot = 0; scratch && slot < PYCONV_SLOTS; slot++) {
+    if (tensors[slot].low < scratch + bytes && scratch < tensors[slot].high)
+      return INVALID("scratch overlaps %s", slot_name(slot));
+  }
+  return PYCONV_OK;
+}
+
+static pyconv_status bind_locked(pyconv_handle *h, int count, const pyconv_slot *slots,
+                                 const pyconv_tensor *given) {
+  TRY(check_idle(h, "bind"));
+  tensor tensors[PYCONV_SLOTS];
+  memcpy(tensors, h->tensors, sizeof tensors);
+  for (int i = 0; i < count; i++) {
+    if ((unsigned)slots[i] >= PYCONV_SLOTS)
+      return INVALID("slot %d is no pyconv_slot", (int)slots[i]);
+    TRY(tensor_import(&h->geometry, slots[i], &given[i], &tensors[slots[i]]));
+  }
+  TRY(check_apart(tensors, h->scratch, h->scratch_bytes));
+  memcpy(h->tensors, tensors, sizeof tensors);
+  return PYCONV_OK;
+}
+
+pyconv_status pyconv_bind_many(pyconv_handle *handle, int count, const pyconv_slot *slots,
+                               const pyconv_tensor *tensors) {
+  REQUIRE_POINTER(handle);
+  REQUIRE_POINTER(slots);
+  REQUIRE_POINTER(tensors);
+  pthread_mutex_lock(&handle->mutex);
+  const pyconv_status status = bind_locked(handle, count, slots, tensors);
+  pthread_mutex_unlock(&handle->mutex);
+  return status;
+}
+
+pyconv_status pyconv_bind(pyconv_handle *handle, pyconv_slot slot, const pyconv_tensor *tensor) {
+  return pyconv_bind_many(handle, 1, &slot, tensor ? tensor : &(pyconv_tensor){0});
+}
+
+/* Scratch for one pass is enough to bind; each execution checks for its own. */
+static pyconv_status check_serves_a_pass(pyconv_handle *h, size_t bytes) {
+  size_t least = 0, needed;
+  for (pyconv_pass pass = 0; pass < PYCONV_PASSES; pass++) {
+    if (pyconv_scratch_size(h, pass, &needed) != PYCONV_OK) continue;
+    if (bytes >= needed) return PYCONV_OK;
+    if (!least || needed < least) least = needed;
+  }
+  return INVALID("scratch has %zu bytes, too small for any pass: the least that one needs is %zu",
+                 bytes, least);
+}
+
+pyconv_status pyconv_bind_scratch(pyconv_handle *handle, void *scratch, size_t bytes) {
+  REQUIRE_POINTER(handle);
+  if (scratch) TRY(check_serves_a_pass(handle, bytes));
+  pthread_mutex_lock(&handle->mutex);
+  pyconv_status status = check_idle(handle, "bind scratch");
+  if (status == PYCONV_OK) status = check_apart(handle->tensors, scratch, bytes);
+  if (status == PYCONV_OK) handle->scratch = scratch, handle->scratch_bytes = bytes;
+  pthread_mutex_unlock(&handle->mutex);
+  return status;
+}

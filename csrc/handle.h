@@ -1,0 +1,55 @@
+/* A handle's state, shared by handle.c (plans and bindings) and execute.c (runs). */
+#pragma once
+
+#include "execution.h"
+#include "planner.h"
+
+/* An execution that calls are inside of. The last one out closes it. */
+typedef struct run {
+  execution *execution;
+  int callers;
+  int64_t number; /* among those of pyconv_execute_thread; -1 for pyconv_execute */
+} run;
+
+typedef struct tid_state {
+  int64_t calls;
+  bool busy;
+} tid_state;
+
+enum {
+  PASS_HISTORY = 256
+}; /* a call later than this is not checked against its execution's pass */
+
+struct pyconv_handle {
+  /* Constant, or filled in once by whichever thread needs it first. */
+  geometry geometry;
+  const isa *isa;
+  preferences allowed;
+  choice forced[PYCONV_PASSES];
+  any_plan *_Atomic plans[PYCONV_PASSES][TRAIT_SETS];
+  _Atomic int64_t scratch_needed[PYCONV_PASSES];
+
+  pthread_mutex_t mutex; /* guards the rest */
+  tensor tensors[PYCONV_SLOTS];
+  char *scratch;
+  size_t scratch_bytes;
+  run *latest;        /* NULL once its last caller has left */
+  int64_t executions; /* opened by pyconv_execute_thread so far */
+  uint8_t history[PASS_HISTORY];
+  tid_state tids[];
+};
+
+/* pyconv_handle_create on any kernel tables. */
+pyconv_status handle_create_on(const isa *isa, const pyconv_problem *problem,
+                               const pyconv_options *options, pyconv_handle **handle);
+
+pyconv_status check_pass(const pyconv_handle *handle, pyconv_pass pass);
+
+/* Imports the tensors that a pass uses, out of one for each slot. */
+pyconv_status import_for_pass(const pyconv_handle *h, pyconv_pass pass, const pyconv_tensor *given,
+                              tensor *tensors);
+
+pyconv_status plan_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const plan **found);
+
+/* The mutex must be held. */
+pyconv_status check_idle(const pyconv_handle *h, const char *action);

@@ -1,0 +1,44 @@
+/* Runs phases of independent tasks on however many threads turn up.
+ *
+ *   phase 0   [ worker 0's tasks | worker 1's tasks | worker 2's tasks ]
+ *   phase 1   [ ...
+ *
+ * Each worker claims tasks from its own range, in order, so that neighbours share
+ * a cache and the next task can be prefetched; then from the others' ranges.
+ * It enters the next phase when every task of this one is done. As all are
+ * claimed by then, it only ever waits for a task that a thread is running:
+ * there is no barrier for a missing thread to hang. */
+#pragma once
+
+#include <pthread.h>
+
+#include "common.h"
+
+enum { MAX_PHASES = 6 };
+
+typedef struct counter {
+  _Alignas(CACHE_LINE) _Atomic int64_t value;
+} counter;
+
+typedef struct schedule {
+  int phases, workers;
+  int64_t tasks[MAX_PHASES];
+  counter done[MAX_PHASES];
+  counter *claimed; /* phases * workers of them */
+  _Atomic int arrivals, sleepers;
+  pthread_mutex_t mutex;
+  pthread_cond_t progress;
+} schedule;
+
+/* `phases`, `workers`, `tasks` and `claimed` must be set. */
+void schedule_start(schedule *s);
+void schedule_end(schedule *s);
+
+/* The calling thread's place among the workers. Those past the last only wait. */
+int schedule_join(schedule *s);
+
+/* Returns when all phases are done. */
+typedef void task_function(void *context, int phase, int64_t task);
+void schedule_work(schedule *s, int worker, task_function *run, void *context);
+
+bool schedule_finished(const schedule *s);

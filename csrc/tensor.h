@@ -1,0 +1,26 @@
+/* Users' tensors: checking their descriptions, and turning them into views. */
+#pragma once
+
+#include "isa.h"
+#include "problem.h"
+#include "view.h"
+
+/* The view's first axis is the tensor's first, and its last the tensor's second. */
+typedef struct tensor {
+  view view; /* data is NULL where nothing is bound; the strides still count */
+  int64_t size[AXES];
+  const char *low, *high; /* its bytes lie in [low, high) */
+  pyconv_frozen *frozen;
+} tensor;
+
+pyconv_status tensor_import(const geometry *g, pyconv_slot slot, const pyconv_tensor *given,
+                            tensor *t);
+
+/* Whether two tensors may share a byte. Exact, but for patterns too intricate to search. */
+bool tensors_overlap(const tensor *a, const tensor *b);
+
+bool tensors_coincide(const tensor *a, const tensor *b);
+
+/* Zeroes the lanes of last blocks that lie beyond the true sizes. */
+void tensor_clear_spare_lanes(const isa *isa, const tensor *t);
+bool tensor_has_spare_lanes(const tensor *t);
