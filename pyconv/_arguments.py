@@ -1,0 +1,91 @@
+"""Reading the options that users pass. Ranges of geometry are checked in C."""
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = (
+    int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower", "causal"]
+)
+Activation: TypeAlias = Literal["relu", "relu6", "leaky_relu", "gelu", "silu"]
+Algorithm: TypeAlias = Literal["auto", "direct", "winograd"]
+Pass: TypeAlias = Literal["forward", "backward_data", "backward_weight"]
+
+# In the order of their numbers in pyconv.h.
+ACTIVATIONS = (None, "relu", "relu6", "leaky_relu", "gelu", "silu")
+ALGORITHMS = ("auto", "direct", "winograd")
+PASSES: tuple[Pass, ...] = ("forward", "backward_data", "backward_weight")
+FORWARD, BACKWARD_DATA, BACKWARD_WEIGHT, BACKWARD_BIAS = range(4)
+
+
+def as_int(name: str, value: Any, bits: int = 63) -> int:
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    number = operator.index(value)
+    if number.bit_length() > bits:
+        raise ValueError(f"{name} is {number}, which is too large: it must be under 2**{bits}")
+    return number
+
+
+def as_float(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    return float(value)
+
+
+def as_text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, got {value!r}")
+    if not value.isprintable():
+        raise ValueError(f"{name} is {value!r}, which has unprintable characters")
+    return value
+
+
+def as_choice(name: str, value: object, choices: Sequence[str | None]) -> int:
+    """The index of `value` among the choices."""
+    if value is not None:
+        as_text(name, value)
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
+    return choices.index(value)
+
+
+def is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def entries(name: str, value: Any, rank: int) -> list[Any]:
+    """One entry for each spatial axis, from one for all or from a sequence."""
+    if not is_sequence(value):
+        return [value] * rank
+    if len(value) != rank:
+        raise ValueError(
+            f"{name} is {value!r}, but needs one entry for each of the {rank} spatial axes"
+        )
+    return list(value)
+
+
+def per_axis(name: str, value: object, rank: int) -> tuple[int, ...]:
+    return tuple(as_int(name, entry) for entry in entries(name, value, rank))
+
+
+def as_shape(name: str, value: Any) -> tuple[int, ...]:
+    if not is_sequence(value):
+        raise TypeError(f"{name} must be a sequence of integers, got {value!r}")
+    shape = tuple(as_int(f"each size in {name}", size) for size in value)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"{name} is {shape}, but sizes must not be negative")
+    return shape
+
+
+def hashable(value: Any) -> Any:
+    """Lists and arrays as tuples, so that options can key a cache."""
+    if is_sequence(value):
+        return tuple(map(hashable, value))
+    return value.item() if isinstance(value, np.ndarray) else value

@@ -1,0 +1,76 @@
+from collections.abc import Sequence
+from typing import TypeAlias, TypedDict
+
+from ._dtypes import Array, DType
+from ._geometry import Geometry
+
+MAX_THREADS: int
+
+class PlanInfo(TypedDict):
+    solver: str
+    isa: str
+    reason: str | None
+    config: str
+    scratch_bytes: int
+    threads: int
+    tasks: int
+    cycles: float
+
+class CpuInfo(TypedDict):
+    model: str
+    l1_bytes: int
+    l2_bytes: int
+    openmp: bool
+
+class Forms:
+    """The packed forms of one frozen weight tensor, in one layout."""
+
+class Port:
+    """A slot, and the array axes that give its strides and its blocks; -1 where there is none."""
+
+    def __init__(
+        self, slot: int, axes: Sequence[int], block_axes: Sequence[Sequence[int]]
+    ) -> None: ...
+
+_Bindings: TypeAlias = list[tuple[Port, Array | None]]
+
+class Engine:
+    """A pyconv_handle. Passes, slots and algorithms go by their numbers in pyconv.h."""
+
+    bound: dict[int, Array | None]
+    forms: Forms | None
+    def __init__(
+        self, geometry: Geometry, threads: int, isa: str, algorithm: int, configs: dict[int, str]
+    ) -> None: ...
+    def bind(self, bindings: _Bindings, forms: Forms | None) -> None: ...
+    def bind_scratch(self, scratch: Array | None) -> None: ...
+    def scratch_size(self, pass_: int) -> int: ...
+    def execute(self, pass_: int, accumulate: bool) -> None: ...
+    def execute_thread(self, pass_: int, start_thread: int, tid: int, accumulate: bool) -> None: ...
+    def execute_with(
+        self, pass_: int, bindings: _Bindings, forms: Forms | None, accumulate: bool
+    ) -> None: ...
+    def explain(self, pass_: int, bindings: _Bindings, forms: Forms | None) -> PlanInfo: ...
+    def list_plans(
+        self, pass_: int, bindings: _Bindings, forms: Forms | None
+    ) -> list[PlanInfo]: ...
+
+def output_size(geometry: Geometry) -> tuple[int, ...]: ...
+def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
+    """A dense array whose memory, if large, is aligned and has been touched before."""
+
+def environment() -> tuple[bytes, bytes, bytes]:
+    """PYCONV_MAX_ISA, PYCONV_DISABLE and PYCONV_TUNING_FILE."""
+
+def isa_obstacles() -> dict[str, str | None]:
+    """Every ISA, best first, with the reason why it cannot be used."""
+
+def choose_isa(isa: str | None) -> str: ...
+def describe_cpu() -> CpuInfo: ...
+def get_num_threads() -> int: ...
+def set_num_threads(threads: int) -> None: ...
+def vnni_transpose(
+    isa: str, to: Array, source: Array, count: int, rows: int, cols: int
+) -> None: ...
+def burn(isa: str, dtype: DType, threads: int, rounds: int) -> float:
+    """Runs a bare multiply-add loop on each thread, and returns the FLOPs done by all."""

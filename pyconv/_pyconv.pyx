@@ -1,0 +1,318 @@
+"""Thin bindings over pyconv.h. Callers have checked each array's shape, type and alignment."""
+
+cimport numpy as cnp
+from cpython.ref cimport Py_INCREF, PyTypeObject
+from libc.stdint cimport int64_t
+from libc.stdlib cimport getenv
+from libc.string cimport memset
+
+from . cimport _capi as c
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject *, cnp.dtype, int, cnp.npy_intp *, cnp.npy_intp *, void *, int, void *)
+
+cdef enum:
+    MAX_AXES = 9  # five, and two levels of blocks on two of them
+    MAX_PLANS = 160
+    POOLED_BYTES = 128 * 1024
+
+MAX_THREADS = c.PYCONV_MAX_THREADS
+
+
+cdef int check(c.pyconv_status status) except -1:
+    if status == c.PYCONV_OK:
+        return 0
+    error = {
+        c.PYCONV_INVALID_VALUE: ValueError,
+        c.PYCONV_INVALID_TYPE: TypeError,
+        c.PYCONV_OUT_OF_MEMORY: MemoryError,
+    }.get(status, RuntimeError)
+    raise error(c.pyconv_last_error().decode(errors="replace"))
+
+
+cdef c.pyconv_dtype type_of(cnp.dtype dtype):
+    if dtype.type_num == cnp.NPY_FLOAT32:
+        return c.PYCONV_FLOAT32
+    if dtype.type_num == cnp.NPY_FLOAT64:
+        return c.PYCONV_FLOAT64
+    return c.PYCONV_FLOAT16 if dtype.type_num == cnp.NPY_FLOAT16 else c.PYCONV_BFLOAT16
+
+
+cdef str text_or_none(const char *text):
+    return text.decode() if text else None
+
+
+cdef int fill_problem(c.pyconv_problem *p, geometry) except -1:
+    memset(p, 0, sizeof(p[0]))
+    p.dtype = type_of(geometry.dtype)
+    p.rank = len(geometry.input)
+    p.n, p.c, p.k, p.groups = geometry.n, geometry.c, geometry.k, geometry.groups
+    p.transposed, p.matrix_columns = geometry.transposed, geometry.matrix_columns
+    p.activation, p.negative_slope = geometry.activation_code, geometry.negative_slope
+    for axis in range(p.rank):
+        p.input[axis], p.kernel[axis] = geometry.input[axis], geometry.kernel[axis]
+        p.stride[axis], p.dilation[axis] = geometry.stride[axis], geometry.dilation[axis]
+        p.pad_before[axis], p.pad_after[axis] = geometry.padding[axis]
+        p.output_padding[axis] = geometry.output_padding[axis]
+    return 0
+
+
+def output_size(geometry):
+    cdef c.pyconv_problem problem
+    cdef int64_t[3] size
+    fill_problem(&problem, geometry)
+    check(c.pyconv_output_size(&problem, size))
+    return tuple([size[axis] for axis in range(problem.rank)])
+
+
+cdef class Forms:
+    cdef c.pyconv_frozen *frozen
+
+    def __cinit__(self):
+        self.frozen = c.pyconv_frozen_create()
+        if not self.frozen:
+            raise MemoryError
+
+    def __dealloc__(self):
+        c.pyconv_frozen_destroy(self.frozen)
+
+
+cdef class Port:
+    cdef c.pyconv_slot slot
+    cdef int[5] axes
+    cdef int[2][2] block_axes
+
+    def __cinit__(self, int slot, axes, block_axes):
+        self.slot = <c.pyconv_slot>slot
+        self.axes = [*axes, -1, -1, -1, -1, -1][:5]
+        self.block_axes = [[*levels, -1, -1][:2] for levels in block_axes]
+
+    cdef void describe(self, cnp.ndarray array, Forms forms, c.pyconv_tensor *tensor):
+        cdef int64_t size = cnp.PyArray_ITEMSIZE(array)
+        cdef int i, axis
+        tensor.data = cnp.PyArray_DATA(array)
+        tensor.dtype = type_of(array.descr)
+        for i in range(5):
+            if self.axes[i] >= 0:
+                tensor.strides[i] = cnp.PyArray_STRIDE(array, self.axes[i]) // size
+        for i in range(4):
+            axis = self.block_axes[i // 2][i % 2]
+            if axis >= 0:
+                tensor.blocks[i // 2][i % 2].size = cnp.PyArray_DIM(array, axis)
+                tensor.blocks[i // 2][i % 2].stride = cnp.PyArray_STRIDE(array, axis) // size
+        if forms is not None and self.slot == c.PYCONV_WEIGHT:
+            tensor.frozen = forms.frozen
+
+
+cdef int describe_all(list bindings, Forms forms, c.pyconv_tensor *tensors) except -1:
+    cdef Port port
+    memset(tensors, 0, c.PYCONV_SLOTS * sizeof(tensors[0]))
+    for port, array in bindings:
+        if array is not None:
+            port.describe(array, forms, &tensors[<int>port.slot])
+    return 0
+
+
+cdef dict plan_of(const c.pyconv_plan_info *info):
+    return {
+        "solver": text_or_none(info.solver),
+        "isa": text_or_none(info.isa),
+        "reason": text_or_none(info.reason),
+        "config": text_or_none(info.config),
+        "scratch_bytes": info.scratch_bytes,
+        "threads": info.threads,
+        "tasks": info.tasks,
+        "cycles": info.cycles,
+    }
+
+
+cdef class Engine:
+    cdef c.pyconv_handle *handle
+    cdef readonly dict bound  # these keep the memory alive that the handle points to
+    cdef readonly Forms forms
+    cdef object scratch
+
+    def __cinit__(self, geometry, int threads, str isa, int algorithm, dict configs):
+        cdef c.pyconv_problem problem
+        cdef c.pyconv_options options
+        fill_problem(&problem, geometry)
+        memset(&options, 0, sizeof(options))
+        isa_name = isa.encode()
+        texts = {pass_: config.encode() for pass_, config in configs.items()}
+        options.threads, options.isa = threads, isa_name
+        options.algorithm = <c.pyconv_algorithm>algorithm
+        for pass_, text in texts.items():
+            options.config[<int>pass_] = text
+        check(c.pyconv_handle_create(&problem, &options, &self.handle))
+        self.bound = {}
+
+    def __dealloc__(self):
+        c.pyconv_handle_destroy(self.handle)
+
+    def bind(self, list bindings, Forms forms):
+        cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] by_slot, tensors
+        cdef c.pyconv_slot[<int>c.PYCONV_SLOTS] slots
+        cdef int count = len(bindings)
+        describe_all(bindings, forms, by_slot)
+        bound, kept_forms = self.bound.copy(), self.forms
+        for i in range(count):
+            slots[i] = (<Port>bindings[i][0]).slot
+            tensors[i] = by_slot[<int>slots[i]]
+            bound[slots[i]] = bindings[i][1]
+            if slots[i] == c.PYCONV_WEIGHT:
+                kept_forms = forms
+        # No Python code may run between these steps, so the old references outlive them.
+        _replaced = self.bound, self.forms
+        check(c.pyconv_bind_many(self.handle, count, slots, tensors))
+        self.bound, self.forms = bound, kept_forms
+
+    def bind_scratch(self, cnp.ndarray scratch):
+        if scratch is None:
+            check(c.pyconv_bind_scratch(self.handle, NULL, 0))
+        else:
+            check(c.pyconv_bind_scratch(
+                self.handle, cnp.PyArray_DATA(scratch), cnp.PyArray_NBYTES(scratch)))
+        self.scratch = scratch
+
+    def scratch_size(self, c.pyconv_pass pass_):
+        cdef size_t size
+        check(c.pyconv_scratch_size(self.handle, pass_, &size))
+        return size
+
+    def execute(self, c.pyconv_pass pass_, bint accumulate):
+        cdef c.pyconv_status status
+        with nogil:
+            status = c.pyconv_execute(self.handle, pass_, accumulate * c.PYCONV_ACCUMULATE)
+        check(status)
+
+    def execute_thread(self, c.pyconv_pass pass_, int start_thread, int tid, bint accumulate):
+        cdef c.pyconv_status status
+        with nogil:
+            status = c.pyconv_execute_thread(
+                self.handle, pass_, start_thread, tid, accumulate * c.PYCONV_ACCUMULATE)
+        check(status)
+
+    def execute_with(self, c.pyconv_pass pass_, list bindings, Forms forms, bint accumulate):
+        cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors
+        cdef c.pyconv_status status
+        describe_all(bindings, forms, tensors)
+        with nogil:
+            status = c.pyconv_execute_with(
+                self.handle, pass_, tensors, accumulate * c.PYCONV_ACCUMULATE)
+        check(status)
+
+    def explain(self, c.pyconv_pass pass_, list bindings, Forms forms):
+        cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors
+        cdef c.pyconv_plan_info info
+        describe_all(bindings, forms, tensors)
+        check(c.pyconv_explain(self.handle, pass_, tensors, &info))
+        return plan_of(&info)
+
+    def list_plans(self, c.pyconv_pass pass_, list bindings, Forms forms):
+        cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors
+        cdef c.pyconv_plan_info[MAX_PLANS] infos
+        cdef int count
+        describe_all(bindings, forms, tensors)
+        check(c.pyconv_list_plans(self.handle, pass_, tensors, infos, MAX_PLANS, &count))
+        return [plan_of(&infos[i]) for i in range(min(count, MAX_PLANS))]
+
+
+cdef class PooledMemory:
+    cdef void *data
+
+    def __dealloc__(self):
+        c.pool_give(c.POOL_RESULTS, self.data)
+
+
+def empty(tuple shape, tuple strides, cnp.dtype dtype):
+    cdef cnp.npy_intp[MAX_AXES] sizes, steps
+    cdef size_t size = dtype.itemsize
+    cdef int axes = len(shape)
+    cdef PooledMemory memory = PooledMemory.__new__(PooledMemory)
+    for axis in range(axes):
+        sizes[axis], steps[axis] = shape[axis], strides[axis]
+        size *= sizes[axis]
+    if size >= POOLED_BYTES:
+        memory.data = c.pool_take(c.POOL_RESULTS, size)
+        if not memory.data:
+            raise MemoryError(f"could not allocate {size} bytes for a result of shape {shape}")
+    Py_INCREF(dtype)  # the array takes a reference over
+    array = PyArray_NewFromDescr(
+        &PyArray_Type, dtype, axes, sizes, steps, memory.data,
+        cnp.NPY_ARRAY_WRITEABLE if memory.data else 0, NULL)
+    if memory.data:
+        cnp.set_array_base(array, memory)
+    return array
+
+
+def environment():
+    cdef const char *max_isa = getenv("PYCONV_MAX_ISA")
+    cdef const char *disable = getenv("PYCONV_DISABLE")
+    cdef const char *tuning_file = getenv("PYCONV_TUNING_FILE")
+    return (
+        <bytes>max_isa if max_isa else b"",
+        <bytes>disable if disable else b"",
+        <bytes>tuning_file if tuning_file else b"",
+    )
+
+
+def isa_obstacles():
+    obstacles = {}
+    while c.pyconv_isa_name(len(obstacles)):
+        name = c.pyconv_isa_name(len(obstacles))
+        obstacles[name.decode()] = text_or_none(c.pyconv_isa_obstacle(name))
+    return obstacles
+
+
+def choose_isa(str isa):
+    cdef const char *chosen
+    if isa is None:
+        check(c.chosen_isa(NULL, &chosen))
+    else:
+        check(c.chosen_isa(isa.encode(), &chosen))
+    return chosen.decode()
+
+
+def describe_cpu():
+    cdef const c.cpu *cpu = c.this_cpu()
+    return {
+        "model": cpu.model.decode(errors="replace").strip(),
+        "l1_bytes": cpu.l1_bytes,
+        "l2_bytes": cpu.l2_bytes,
+        "openmp": c.has_threads(),
+    }
+
+
+def get_num_threads():
+    return c.pyconv_get_num_threads()
+
+
+def set_num_threads(int threads):
+    check(c.pyconv_set_num_threads(threads))
+
+
+def vnni_transpose(str isa, cnp.ndarray to, cnp.ndarray source, int64_t count, int64_t rows,
+                   int64_t cols):
+    cdef c.pyconv_status status
+    isa_name = isa.encode()
+    cdef const char *name = isa_name
+    with nogil:
+        status = c.vnni_transpose(
+            name, cnp.PyArray_DATA(to), cnp.PyArray_DATA(source), count, rows, cols)
+    check(status)
+
+
+def burn(str isa, cnp.dtype dtype, int threads, int64_t rounds):
+    cdef double flops
+    cdef c.pyconv_status status
+    cdef c.pyconv_dtype element = type_of(dtype)
+    isa_name = isa.encode()
+    cdef const char *name = isa_name
+    with nogil:
+        status = c.burn(name, element, threads, rounds, &flops)
+    check(status)
+    return flops

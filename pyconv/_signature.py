@@ -1,0 +1,150 @@
+"""What a function call does, as far as that follows from shapes, types and options.
+
+Working it out takes far longer than a small convolution, so it is done once and cached.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+from . import _pyconv
+from ._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, as_shape
+from ._dtypes import DType, as_dtype, check_real, check_result_type, operand_type, sum_type
+from ._engine import make_engine
+from ._frozen import form_key
+from ._geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
+from ._layout import dense_strides, is_channels_last, memory_order
+from ._machine import thread_count
+
+# The slot of each argument. The first is the array that a new result lies like.
+_SLOT_OF = {
+    FORWARD: {
+        "x": "input",
+        "w": "weight",
+        "bias": "bias",
+        "residual": "residual",
+        "matrix": "matrix",
+        "out": "output",
+    },
+    BACKWARD_DATA: {"dy": "grad_output", "w": "weight", "out": "grad_input"},
+    BACKWARD_WEIGHT: {
+        "x": "input",
+        "dy": "grad_output",
+        "out": "grad_weight",
+        "bias out": "grad_bias",
+    },
+    BACKWARD_BIAS: {"dy": "grad_output", "out": "grad_bias"},
+}
+_OPERANDS = ("x", "w", "dy")
+
+Described = tuple[str, tuple[int, ...], DType]  # an argument's name, shape and type
+
+
+class Input(NamedTuple):
+    name: str
+    port: _pyconv.Port
+    dtype: DType  # that it must be converted to
+
+
+class Result(NamedTuple):
+    name: str
+    port: _pyconv.Port
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # of a new array
+
+
+class Signature(NamedTuple):
+    engine: _pyconv.Engine
+    inputs: tuple[Input, ...]
+    results: tuple[Result, ...]
+    form_key: object
+    geometry: Geometry
+
+
+def _result_type(name: str, out: DType | None, out_dtype: Any) -> DType | None:
+    asked = None if out_dtype is None else as_dtype("out_dtype", out_dtype)
+    given = None if out is None else as_dtype(f"the dtype of {name}", out)
+    if asked is not None and given is not None and asked != given:
+        raise TypeError(f"out_dtype is {asked}, but {name} has dtype {given}")
+    return given if asked is None else asked
+
+
+def _geometry(
+    pass_: int, arrays: dict[str, Shaped], shape: Any, dtype: DType, options: Options
+) -> Geometry:
+    """`shape` is that of the gradient which a backward pass makes, where it is known."""
+    if pass_ == BACKWARD_BIAS:
+        db = arrays.get("out") or (shape and Shaped("db", shape))
+        return bias_geometry(arrays["dy"], dtype, options, db)
+    x = arrays.get("x") or Shaped("input_shape", as_shape("input_shape", shape))
+    w = arrays.get("w") or Shaped("weight_shape", as_shape("weight_shape", shape))
+    others = {
+        _SLOT_OF[pass_][name]: array for name, array in arrays.items() if name not in ("x", "w")
+    }
+    return geometry_of(x, w, dtype, options, others)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def signature_of(
+    pass_: int,
+    described: tuple[Described, ...],
+    model: tuple[tuple[int, ...], tuple[int, ...]],
+    shape: Any,
+    out_dtypes: tuple[Any, ...],
+    environment: object,
+    threads: Any,
+    isa: Any,
+    algorithm: Any,
+    config: Any,
+    *options: Any,
+) -> Signature:
+    """`model` is the shape and strides of the array that a new result lies like. There is a
+    result for each of `out_dtypes`. `environment` only keeps apart what must not be shared."""
+    types = {name: dtype for name, _, dtype in described}
+    names = ("out", "bias out")[: len(out_dtypes)]
+    for name in types.keys() - {*names}:
+        check_real(name, types[name])
+    asked = [
+        _result_type(name, types.get(name), each)
+        for name, each in zip(names, out_dtypes, strict=True)
+    ]
+    dtype = operand_type({name: types[name] for name in _OPERANDS if name in types}, asked[0])
+    arrays = {name: Shaped(name, each) for name, each, _ in described}
+    geometry = _geometry(pass_, arrays, shape, dtype, Options(*options))
+    slots = _SLOT_OF[pass_]
+
+    same_layouts = geometry.x_layout == geometry.y_layout
+    order = (
+        memory_order(geometry.x_layout, *model)
+        if same_layouts
+        else list(range(geometry.x_layout.ndim))
+    )
+    results = []
+    for name, each in zip(names, asked, strict=True):
+        result_type = dtype if each is None else each
+        check_result_type(
+            f"the dtype of {name}" if name in types else "out_dtype", result_type, dtype
+        )
+        size = geometry.shape_of(slots[name])
+        follows = same_layouts and pass_ in (FORWARD, BACKWARD_DATA)
+        strides = dense_strides(size, result_type.itemsize, order if follows else range(len(size)))
+        results.append(Result(name, geometry.port(slots[name]), result_type, size, strides))
+    inputs = tuple(
+        Input(
+            name,
+            geometry.port(slots[name]),
+            dtype if name in _OPERANDS or own == dtype else sum_type(dtype),
+        )
+        for name, own in types.items()
+        if name not in names
+    )
+    engine = make_engine(
+        geometry,
+        [pass_],
+        threads=thread_count(threads),
+        isa=isa,
+        algorithm=algorithm,
+        config=config,
+        channels_last=is_channels_last(geometry.x_layout, order),
+    )
+    return Signature(engine, inputs, tuple(results), form_key(geometry), geometry)

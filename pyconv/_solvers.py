@@ -1,0 +1,42 @@
+"""What each solver would do with a problem."""
+
+from dataclasses import dataclass
+
+from . import _pyconv
+from ._arguments import PASSES, Pass, as_choice
+from ._engine import stand_ins
+from ._machine import isa_name, thread_count
+from ._problem import Problem, geometry_in
+
+
+@dataclass(frozen=True)
+class Solver:
+    """A solver's default config and its scratch in bytes, or the reason why it does not apply."""
+
+    name: str
+    config: str | None
+    scratch_size: int | None
+    reason: str | None
+
+
+def proposed_plans(
+    problem: Problem, pass_: Pass, threads: int | None, isa: str | None
+) -> "list[_pyconv.PlanInfo]":
+    """Every solver's proposals, cheapest first by the cost model, and then the refusals."""
+    geometry = geometry_in(problem)
+    number = as_choice("pass_", pass_, PASSES)
+    engine = _pyconv.Engine(geometry, thread_count(threads), isa_name(isa), 0, {})
+    plans = engine.list_plans(number, stand_ins(geometry, number), None)
+    return sorted(plans, key=lambda plan: (plan["reason"] is not None, plan["cycles"]))
+
+
+def solvers(
+    problem: Problem, pass_: Pass, *, threads: int | None = None, isa: str | None = None
+) -> list[Solver]:
+    """Each solver of a pass, the most promising first. Pass a `config` on to force its plan."""
+    found: dict[str, Solver] = {}
+    for plan in proposed_plans(problem, pass_, threads, isa):
+        name, reason = plan["solver"], plan["reason"]
+        default = (None, None) if reason else (plan["config"], plan["scratch_bytes"])
+        found.setdefault(name, Solver(name, *default, reason))
+    return list(found.values())
