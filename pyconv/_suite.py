@@ -1,0 +1,151 @@
+"""Suites: tables of convolutions to time, verify or tune. docs/cli.md has the format."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ._problem import Problem
+
+_FOLDER = Path(__file__).with_name("suites")
+_LEAST = {"count": 1, "n": 0, "c": 1, "k": 1, "groups": 1}
+_PER_AXIS = ("input", "kernel", "stride", "pad_before", "pad_after", "dilation")
+_REQUIRED = ("name", *_LEAST, *_PER_AXIS)
+_DELIMITERS = "\t;,"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One layer. `count` is how often its network has it; `c` and `k` are totals over groups."""
+
+    name: str
+    count: int
+    n: int
+    c: int
+    k: int
+    groups: int
+    input: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    pad_before: tuple[int, ...]
+    pad_after: tuple[int, ...]
+    dilation: tuple[int, ...]
+    dtype: str = "float32"
+
+    @property
+    def problem(self) -> Problem:
+        """With channels first."""
+        return Problem(
+            (self.n, self.c, *self.input),
+            (self.k, self.c // self.groups, *self.kernel),
+            self.dtype,
+            stride=self.stride,
+            padding=tuple(zip(self.pad_before, self.pad_after, strict=True)),
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+    @property
+    def flops(self) -> int:
+        """Of one pass done directly, products with padding included."""
+        problem = self.problem
+        return 2 * math.prod(problem.output_shape) * math.prod(problem.weight_shape[1:])
+
+    @property
+    def bytes(self) -> int:
+        """Of the three tensors that any one pass reads or writes."""
+        problem = self.problem
+        shapes = problem.input_shape, problem.weight_shape, problem.output_shape
+        return sum(map(math.prod, shapes)) * problem.dtype.itemsize
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.tsv"))
+
+
+def read_suite(source: str | Path) -> list[Row]:
+    """The rows of a shipped suite or of a file. A ValueError names the line that is wrong."""
+    path = _FOLDER / f"{source}.tsv" if source in suite_names() else Path(source)
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ValueError(
+            f"{source}: {error.strerror}; give a file, or one of {', '.join(suite_names())}"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{source}, line {line}: this is not UTF-8; save it as that") from None
+
+    header_line = text.lstrip().partition("\n")[0]
+    delimiter = max(_DELIMITERS, key=header_line.count)
+    reader = csv.reader(
+        text.splitlines(keepends=True), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    try:
+        rows = list(_rows(reader))
+    except (csv.Error, ValueError, TypeError) as error:
+        raise ValueError(f"{source}, line {reader.line_num}: {error}") from None
+    if not rows:
+        raise ValueError(f"{source} has no rows")
+    return rows
+
+
+def _rows(records: Iterator[list[str]]) -> Iterator[Row]:
+    header: list[str] = []
+    for record in records:
+        cells = [cell.strip() for cell in record]
+        if not any(cells):
+            continue
+        if not header:
+            header = _header(cells)
+        elif any(cells[len(header) :]):
+            raise ValueError(f"it has {len(cells)} cells, but the header has {len(header)}")
+        else:
+            yield _row(dict(zip(header, cells, strict=False)))
+
+
+def _header(cells: list[str]) -> list[str]:
+    header = [re.sub(r"[ -]", "_", cell.lower()) for cell in cells]
+    if missing := [column for column in _REQUIRED if column not in header]:
+        raise ValueError(f"the first line must be the header, but it lacks {', '.join(missing)}")
+    if repeated := [column for column in (*_REQUIRED, "dtype") if header.count(column) > 1]:
+        raise ValueError(f"the header has {', '.join(repeated)} more than once")
+    return header
+
+
+def _row(cells: Mapping[str, str]) -> Row:
+    if empty := [column for column in _REQUIRED if not cells.get(column)]:
+        raise ValueError(f"it has no value for {', '.join(empty)}")
+    count, n, c, k, groups = (_number(column, cells[column]) for column in _LEAST)
+    if c % groups or k % groups:
+        raise ValueError(f"groups is {groups}, but must divide c ({c}) and k ({k})")
+    rank = cells["input"].lower().count("x") + 1
+    sizes, kernel, stride, before, after, dilation = (
+        _sizes(column, cells[column], rank) for column in _PER_AXIS
+    )
+    dtype = cells.get("dtype", "").lower() or Row.dtype
+    row = Row(
+        cells["name"], count, n, c, k, groups, sizes, kernel, stride, before, after, dilation, dtype
+    )
+    _ = row.problem  # refuses an impossible one while its line is known
+    return row
+
+
+def _number(column: str, text: str) -> int:
+    if not text.isdecimal() or int(text) < _LEAST[column]:
+        raise ValueError(
+            f"{column} is {text!r}, but must be a whole number, {_LEAST[column]} or more"
+        )
+    return int(text)
+
+
+def _sizes(column: str, text: str, rank: int) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.lower().split("x")]
+    if len(parts) != rank or not all(map(str.isdecimal, parts)):
+        raise ValueError(
+            f"{column} is {text!r}, but must be a whole number for each axis of input, "
+            f"as in {'x'.join('3' * rank)}"
+        )
+    return tuple(map(int, parts))
