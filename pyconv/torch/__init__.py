@@ -1,0 +1,43 @@
+"""pyconv for PyTorch: functions as in torch.nn.functional, their modules, and `convert`.
+
+_modules, _functional -> _routing -> _ops: _vmap -> _autograd -> _cpu or _cuda
+                            |
+                            +-> PyTorch's own op, for what pyconv does not serve
+"""
+
+try:
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        "pyconv.torch needs PyTorch: pip install 'pyconv[torch]'", name="torch"
+    ) from None
+
+from . import _autograd, _cpu, _cuda, _vmap  # noqa: F401 (each registers its kernels)
+from ._convert import convert
+from ._functional import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from ._modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+
+__all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convert",
+]

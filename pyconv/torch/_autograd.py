@@ -1,0 +1,145 @@
+"""Derivatives of any order, in reverse and in forward mode.
+
+y, dx and dw are the three partial derivatives of one trilinear form, sum(dy * conv(x, w)).
+So the derivatives of the two operators are the same two operators, on other tensors.
+
+torch.library.register_autograd has no forward mode and fails under torch.func.grad. A
+single-level Function does what the kernels of aten do, and so composes as they do.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+from ._ops import Gradients, convolution, convolution_backward, library
+
+
+def _below_autograd(op: Callable[..., Any], *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*arguments)
+
+
+def _record(ctx: Any, op: Callable[..., Any], saved: Sequence[Tensor], *arguments: Any) -> Any:
+    ctx.save_for_backward(*saved)
+    ctx.save_for_forward(*saved)
+    ctx.set_materialize_grads(False)
+    if not torch._C._are_functorch_transforms_active():
+        return _below_autograd(op, *arguments)
+    # A Function turns both modes off, but the transforms around this one have yet to record.
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        return _below_autograd(op, *arguments)
+
+
+def _is_awaited(node: Any) -> bool:
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # how it answers for a leaf that torch.autograd.grad is to return
+        return True
+
+
+def _needs(ctx: Any) -> list[bool]:
+    """Which of three tensors this backward run wants a gradient for: maybe not all that require
+    one, as when a saliency map or a gradient penalty asks for dx alone."""
+    return [
+        required and _is_awaited(ctx.next_functions[i][0])
+        for i, required in enumerate(ctx.needs_input_grad[:3])
+    ]
+
+
+def _sum(terms: Iterable[Tensor | None]) -> Tensor | None:
+    present = [term for term in terms if term is not None]
+    return functools.reduce(torch.add, present) if present else None
+
+
+def _output_tangent(
+    ctx: Any, x: Tensor, w: Tensor, tangents: Sequence[Tensor | None], shape: Sequence[int]
+) -> Tensor | None:
+    """How y, which has this shape, moves when x, w and the bias move by `tangents`."""
+    tx, tw, tb = tangents
+    return _sum(
+        [
+            None if tx is None else convolution(tx, w, None, *ctx.settings),
+            None if tw is None else convolution(x, tw, None, *ctx.settings),
+            None if tb is None else tb.reshape(-1, *[1] * (x.dim() - 2)).expand(shape),
+        ]
+    )
+
+
+def _gradients(ctx: Any, dy: Tensor | None, x: Tensor, w: Tensor, needs: list[bool]) -> Gradients:
+    if dy is None or not any(needs):
+        return None, None, None
+    gradients: Gradients = convolution_backward(dy, x, w, needs, *ctx.settings)
+    return gradients
+
+
+def _crossed_gradients(
+    ctx: Any, tx: Tensor | None, tw: Tensor | None, need_dx: bool, need_dw: bool
+) -> Gradients:
+    """How dx moves when w moves by tw, and dw when x moves by tx."""
+    dy, x, w = ctx.saved_tensors
+    needs = [need_dx and tw is not None, need_dw and tx is not None, False]
+    return _gradients(ctx, dy, x if tx is None else tx, w if tw is None else tw, needs)
+
+
+class Convolution(_SingleLevelFunction):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, settings: Any) -> Any:
+        y = _record(ctx, convolution, (x, w), x, w, bias, *settings)
+        ctx.settings, ctx.output_shape = settings, y.shape
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None) -> Any:
+        x, w = ctx.saved_tensors
+        return *_gradients(ctx, dy, x, w, _needs(ctx)), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        x, w = ctx.saved_tensors
+        return _output_tangent(ctx, x, w, tangents[:3], ctx.output_shape)
+
+
+class ConvolutionGradients(_SingleLevelFunction):
+    @staticmethod
+    def forward(ctx: Any, dy: Tensor, x: Tensor, w: Tensor, rest: Any) -> Any:
+        ctx.needs, *ctx.settings = rest
+        return _record(ctx, convolution_backward, (dy, x, w), dy, x, w, *rest)
+
+    @staticmethod
+    def backward(ctx: Any, tx: Tensor | None, tw: Tensor | None, tb: Tensor | None) -> Any:
+        dy, x, w = ctx.saved_tensors
+        need_dy, need_dx, need_dw = _needs(ctx)
+        dx, dw, _ = _crossed_gradients(ctx, tx, tw, need_dx, need_dw)
+        return _output_tangent(ctx, x, w, (tx, tw, tb), dy.shape) if need_dy else None, dx, dw, None
+
+    @staticmethod
+    def jvp(ctx: Any, ty: Tensor | None, tx: Tensor | None, tw: Tensor | None, _: None) -> Any:
+        dy, x, w = ctx.saved_tensors
+        # Every result needs a tangent, even one that nothing moves.
+        through_dy = _gradients(ctx, torch.zeros_like(dy) if ty is None else ty, x, w, ctx.needs)
+        crossed = _crossed_gradients(ctx, tx, tw, *ctx.needs[:2])
+        return tuple(map(_sum, zip(through_dy, crossed, strict=True)))
+
+
+def _register(op: Callable[..., Any], function: Any) -> None:
+    def kernel(*arguments: Any) -> Any:
+        tensors = arguments[:3]
+        recording = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+        if not recording and forward_ad._current_level < 0:
+            return _below_autograd(op, *arguments)
+        if not torch._C._are_functorch_transforms_active():
+            return function.apply(*tensors, arguments[3:])
+        with enable_single_level_autograd_function():
+            return function.apply(*tensors, arguments[3:])
+
+    library.impl(op, kernel, "Autograd")
+
+
+_register(convolution, Convolution)
+_register(convolution_backward, ConvolutionGradients)
