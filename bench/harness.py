@@ -1,0 +1,84 @@
+"""What the scripts here share: options, the environment, timing two calls, and the report."""
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pyconv._cli import _options
+from pyconv._cli._comparison import Comparison, Measure, Times, heading, machine
+from pyconv._cli._output import exit_status, show
+from pyconv._machine import isa_name, thread_count
+from pyconv._timing import Timed, medians
+
+# What keeps oneDNN, ATen and MKL to the instructions that each of our ISAs may use.
+CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
+CAPS = {
+    "amx": ("AVX512_CORE_AMX", "avx512", "AVX512_E4"),
+    "avx512_bf16": ("AVX512_CORE_BF16", "avx512", "AVX512_E3"),
+    "avx512": ("AVX512_CORE", "avx512", "AVX512"),
+    "avx2": ("AVX2", "avx2", "AVX2"),
+    "generic": ("SSE41", "default", "SSE4_2"),
+}
+
+
+def new_parser(
+    description: str | None, *suites: str, budget: float = 0.1, algorithm: str = "auto"
+) -> ArgumentParser:
+    """A script that names default suites also gets the options that choose rows."""
+    parser = ArgumentParser(description=description, formatter_class=RawDescriptionHelpFormatter)
+    if suites:
+        _options.add_rows(parser, *suites)
+    _options.add_machine(parser, "for pyconv, and as a cap on its peers")
+    _options.add_algorithm(parser, algorithm)
+    _options.add_budget(parser, budget, "comparison")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    return parser
+
+
+def restart_with(variables: Mapping[str, str]) -> None:
+    """For settings that libraries read once, as they load."""
+    if any(os.environ.get(name) != value for name, value in variables.items()):
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, **variables})
+
+
+def run(parser: ArgumentParser, script: Callable[[Namespace], int]) -> NoReturn:
+    """`args.how` has the options for pyconv's calls, and `args.facts` what the report opens with."""
+    args = parser.parse_args()
+
+    def start() -> int:
+        isa, threads = isa_name(args.isa), thread_count(args.threads)
+        caps = dict(zip(CAP_VARIABLES, CAPS[isa], strict=True)) if args.isa else {}
+        restart_with({"OMP_NUM_THREADS": str(threads), **caps})
+        args.how = {"isa": isa, "threads": threads, "algorithm": args.algorithm}
+        args.facts = machine(isa, threads) | {"algorithm": args.algorithm}
+        return script(args)
+
+    sys.exit(exit_status(parser.prog, start))
+
+
+def versus(ours: Timed, theirs: Timed, budget: float) -> Times:
+    """After a call of each that plans, packs and touches memory."""
+    ours(), theirs()
+    our_seconds, their_seconds = medians([ours, theirs], budget)
+    return Times(our_seconds, their_seconds)
+
+
+def save(args: Namespace, comparisons: Sequence[Comparison]) -> None:
+    if args.json:
+        suites: list[Any] = [comparison.as_json() for comparison in comparisons]
+        args.json.write_text(json.dumps({"machine": args.facts, "suites": suites}, indent=1))
+
+
+def report(args: Namespace, comparison: Comparison) -> Comparison:
+    show(f"\n{comparison.suite}: {heading(args.facts)}", comparison.table(), *comparison.worst())
+    return comparison
+
+
+def compare_suites(args: Namespace, measure: Measure) -> int:
+    suites = _options.chosen_suites(args).items()
+    save(args, [report(args, Comparison.measured(*suite, measure)) for suite in suites])
+    return 0

@@ -1,0 +1,131 @@
+"""The peers, each with the way of calling pyconv that is fair to it."""
+
+import dataclasses
+import functools
+import os
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from harness import restart_with, versus
+
+from pyconv._arguments import PASSES, Pass
+from pyconv._cli._comparison import Times
+from pyconv._dtypes import Array
+from pyconv._reference import TOLERANCE, relative_error
+from pyconv._suite import Row
+from pyconv._timing import copy_bandwidth, fma_loop
+from pyconv._workload import Workload
+
+PEERS = ("torch-nhwc", "torch-nchw", "onednn", "limit")
+
+# Peers do not make pyconv's promise of accuracy. This only shows that both do the same job.
+AGREEMENT = 10
+
+
+def add_peers(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--peers",
+        metavar="NAME,...",
+        help=f"out of {', '.join(PEERS)}; by default all, oneDNN only if it is named",
+    )
+    parser.add_argument(
+        "--onednn",
+        type=Path,
+        default=os.environ.get("ONEDNN_PREFIX"),
+        metavar="PREFIX",
+        help="the folder with oneDNN's include/ and lib/; by default $ONEDNN_PREFIX",
+    )
+
+
+def check_one_thread_pool() -> None:
+    """Two OpenMP runtimes would spin against each other, and spoil both sides' times."""
+    loaded = set(re.findall(r"\S*/lib[gi]?omp5?[-.]\S*", Path("/proc/self/maps").read_text()))
+    if len(loaded) > 1:
+        raise OSError(f"more than one OpenMP runtime is loaded: {', '.join(sorted(loaded))}")
+
+
+class Peers:
+    """Loads the chosen peers. A result that differs from ours is reported, and counted."""
+
+    def __init__(self, args: Namespace) -> None:
+        self.args, self.disagreements = args, 0
+        usual = [name for name in PEERS if name != "onednn" or args.onednn]
+        self.names: Sequence[str] = args.peers.split(",") if args.peers else usual
+        if not {*self.names} <= {*PEERS}:
+            raise ValueError(f"--peers is {args.peers!r}; the peers are {', '.join(PEERS)}")
+        if "onednn" in self.names:
+            args.facts["oneDNN"] = self._load_onednn()
+        if any(name.startswith("torch") for name in self.names):
+            import torch
+
+            args.facts["PyTorch"] = torch.__version__
+        if "limit" in self.names:
+            self.bandwidth = copy_bandwidth(args.how["threads"])
+            args.facts["copy GB/s"] = round(self.bandwidth / 1e9, 1)
+        check_one_thread_pool()
+
+    def _load_onednn(self) -> str:
+        if not self.args.onednn or not (self.args.onednn / "lib" / "libdnnl.so").exists():
+            raise ValueError("--onednn or ONEDNN_PREFIX must name a folder with lib/libdnnl.so")
+        self.prefix = self.args.onednn.resolve()
+        # A oneDNN that brings its own C++ runtime needs that one, and NumPy has loaded another.
+        if (runtime := self.prefix / "lib" / "libstdc++.so.6").exists():
+            restart_with({"LD_PRELOAD": str(runtime)})
+        import onednn
+
+        return str(onednn.extension(self.prefix).version)
+
+    def _check(self, what: str, row: Row, pass_: Pass, ours: Array, theirs: Array) -> None:
+        error = relative_error(ours, theirs)
+        if error > AGREEMENT * TOLERANCE[ours.dtype]:
+            self.disagreements += 1
+            print(f"{row.name} {pass_}: {what} differs from us by {error:.1e}", file=sys.stderr)
+
+    def pytorch(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
+        """Functions on both sides: each allocates its result and packs its weights."""
+        from pyconv._cli._pytorch import PyTorchPass
+
+        column = "PyTorch NHWC" if workload.channels_last else "PyTorch NCHW"
+        ours = workload.function(pass_, **self.args.how)
+        theirs = PyTorchPass(workload, pass_, self.args.how["threads"])
+        self._check(column, row, pass_, ours(), theirs.result())
+        return {column: versus(ours, theirs.run, self.args.budget)}
+
+    def onednn(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
+        """A handle against a primitive: both have their buffers, and their weights packed."""
+        from onednn import OneDnnPass
+
+        try:
+            theirs = OneDnnPass(self.prefix, workload, pass_, self.args.budget / 2)
+        except NotImplementedError:
+            print(f"{row.name} {pass_}: oneDNN has no implementation", file=sys.stderr)
+            return {}
+        ours = workload.handle(pass_, **self.args.how)
+        self._check("oneDNN", row, pass_, ours(), theirs.result())
+        times = versus(ours, theirs.run, self.args.budget)
+        return {"oneDNN": dataclasses.replace(times, note=theirs.implementation)}
+
+    def limit(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
+        """The peak is taken between the handle's own calls, since clock rates drift."""
+        how = self.args.how
+        burn = fma_loop(how["isa"], workload.problem.dtype, how["threads"])
+        times = versus(workload.handle(pass_, **how), burn, self.args.budget / 2)
+        at_peak = times.theirs * row.flops / burn()
+        return {
+            "of peak": Times(times.ours, at_peak),
+            "of limit": Times(times.ours, max(at_peak, row.bytes / self.bandwidth)),
+        }
+
+    def measure(self, row: Row, first: Workload) -> Iterator[tuple[Pass, dict[str, Times]]]:
+        last = first.to_channels_last()
+        columns = {
+            "torch-nhwc": functools.partial(self.pytorch, row, last),
+            "torch-nchw": functools.partial(self.pytorch, row, first),
+            "onednn": functools.partial(self.onednn, row, last),
+            "limit": functools.partial(self.limit, row, last),
+        }
+        for pass_ in PASSES:
+            yield pass_, dict(cell for name in self.names for cell in columns[name](pass_).items())
