@@ -23,9 +23,12 @@ FORWARD, BACKWARD_DATA, BACKWARD_WEIGHT, BACKWARD_BIAS = range(4)
 
 
 def as_int(name: str, value: Any, bits: int = 63) -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or np.ndim(value):
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    number = operator.index(value)
     if number.bit_length() > bits:
         raise ValueError(f"{name} is {number}, which is too large: it must be under 2**{bits}")
     return number
@@ -82,10 +85,3 @@ def as_shape(name: str, value: Any) -> tuple[int, ...]:
     if any(size < 0 for size in shape):
         raise ValueError(f"{name} is {shape}, but sizes must not be negative")
     return shape
-
-
-def hashable(value: Any) -> Any:
-    """Lists and arrays as tuples, so that options can key a cache."""
-    if is_sequence(value):
-        return tuple(map(hashable, value))
-    return value.item() if isinstance(value, np.ndarray) else value

@@ -20,10 +20,6 @@ def _triple(name: str, value: Any) -> tuple[Any, Any, Any]:
     return value[0], value[1], value[2]
 
 
-def _given(**arguments: Any) -> dict[str, Any]:
-    return {name.replace("_", " "): value for name, value in arguments.items() if value is not None}
-
-
 def run_backward(
     x: Any,
     w: Any,
@@ -45,12 +41,11 @@ def run_backward(
 
     calls = []
     if need_dx:
-        calls.append(
-            Call(BACKWARD_DATA, _given(dy=dy, w=w, out=dx), x.shape, types[:1], *common, model=x)
-        )
+        arguments = {"dy": dy, "w": w, "out": dx}
+        calls.append(Call(BACKWARD_DATA, arguments, x.shape, types[:1], *common, model=x))
     together = need_dw and need_db and x.dtype == dy.dtype
     if need_dw:
-        arguments = _given(x=x, dy=dy, out=dw, bias_out=db if together else None)
+        arguments = {"x": x, "dy": dy, "out": dw, "bias out": db if together else None}
         calls.append(
             Call(BACKWARD_WEIGHT, arguments, w.shape, types[1 : 2 + bool(together)], *common)
         )
@@ -59,7 +54,7 @@ def run_backward(
         shapes = Shaped("x", x.shape), Shaped("w", w.shape)
         others = {"grad_output": Shaped("dy", dy.shape)}
         k = geometry_of(*shapes, np.dtype(np.float32), Options(*options[3:]), others).k
-        calls.append(Call(BACKWARD_BIAS, _given(dy=dy, out=db), (k,), types[2:], *common))
+        calls.append(Call(BACKWARD_BIAS, {"dy": dy, "out": db}, (k,), types[2:], *common))
 
     written = {f"out[{i}]": outs[i] for i in range(3) if needs[i] and outs[i] is not None}
     for name, array in written.items():

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from . import _pyconv
-from ._arguments import hashable
-from ._dtypes import Array
-from ._engine import Bindings
+from ._dtypes import Array, DType
 from ._frozen import Frozen, thaw
-from ._signature import Result, Signature, signature_of
+from ._signature import MAX_SIGNATURES, OUTS, SIGNATURES, Signature, signature_of
 
 
 def as_operand(name: str, value: Any) -> Array | Frozen:
-    if isinstance(value, Frozen):
-        return value if name == "w" else np.asarray(value)
+    if isinstance(value, Frozen) and name == "w":
+        return value
+    if name in OUTS and not isinstance(value, np.ndarray):
+        raise TypeError(f"{name} must be a NumPy array, got {type(value).__name__}")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -24,95 +24,48 @@ def as_operand(name: str, value: Any) -> Array | Frozen:
 def check_apart(name: str, result: Array, others: dict[str, Any]) -> None:
     """For results that C does not see together with these arrays."""
     for other_name, other in others.items():
-        if isinstance(other, np.ndarray) and other_name != name and np.shares_memory(result, other):
+        if other_name == name or not isinstance(other, np.ndarray):
+            continue
+        in_place = (
+            other_name == "residual" and other.__array_interface__ == result.__array_interface__
+        )
+        if not in_place and np.shares_memory(result, other):
             raise ValueError(f"{name} overlaps {other_name} in memory; a result needs its own")
 
 
-def _cached_signature(key: tuple[Any, ...]) -> Signature:
-    try:
-        return signature_of(*key)
-    except TypeError:
-        pass  # an option may be a list; a real error comes again below
-    key = hashable(key)
-    try:
-        hash(key)
-    except TypeError:
-        return signature_of.__wrapped__(*key)
-    return signature_of(*key)
+class Call(_pyconv.BaseCall):
+    """Everything is checked when it is made, and nothing is written until it runs.
 
+    The compiled base binds the arrays that C can use as they are, and asks here about the rest.
+    """
 
-class Call:
-    """Everything is checked when it is made, and nothing is written until it runs."""
+    __slots__ = ()
 
-    __slots__ = ("_accumulate", "_bindings", "_copy_back", "_engine", "_forms", "_pass", "results")
+    signatures = SIGNATURES
+    as_operand = staticmethod(as_operand)
 
-    def __init__(
-        self,
-        pass_: int,
-        arguments: dict[str, Any],
-        shape: Any,
-        out_dtypes: tuple[Any, ...],
-        accumulate: bool,
-        threads: Any,
-        options: tuple[Any, ...],
-        model: Array | None = None,
-    ) -> None:
-        """`arguments` has no entry for what is absent, and starts with x or dy. `options` are
-        isa, algorithm, config and then the fields of Options."""
-        arrays = {
-            name: value if type(value) is np.ndarray else as_operand(name, value)
-            for name, value in arguments.items()
-        }
-        first: Any = next(iter(arrays.values())) if model is None else model
-        signature = _cached_signature(
-            (
-                pass_,
-                tuple([(name, array.shape, array.dtype) for name, array in arrays.items()]),
-                (first.shape, first.strides),
-                shape,
-                out_dtypes,
-                _pyconv.environment(),
-                _pyconv.get_num_threads() if threads is None else threads,
-                *options,
-            )
-        )
-        self._pass, self._engine, self._accumulate = pass_, signature.engine, accumulate
-        self._forms: _pyconv.Forms | None = None
-        self._copy_back: list[tuple[Array, Array]] = []
-        self._bindings: Bindings = []
-        self.results = [self._bind_result(result, arguments) for result in signature.results]
-        for name, port, dtype in signature.inputs:
-            array = arrays[name]
-            if isinstance(array, Frozen):
-                array, self._forms = thaw(array, dtype, signature.form_key)
-            elif array.dtype != dtype or not array.flags.aligned:
-                array = array.astype(dtype)
-            self._bindings.append((port, array))
+    def new_signature(self, key: bytes | None, pass_: int, *settings: Any) -> Signature:
+        signature = signature_of(pass_, self.arrays, *settings)
+        if len(SIGNATURES) >= MAX_SIGNATURES:
+            SIGNATURES.clear()
+        if key is not None:
+            SIGNATURES[key] = signature
+        return signature
 
-    def _bind_result(self, result: Result, arguments: dict[str, Any]) -> Array:
-        name, port, dtype, shape, strides = result
-        out = target = arguments.get(name)
-        if out is None:
-            if self._accumulate:
-                raise ValueError("accumulate=True needs out, the array to add to")
-            out = target = _pyconv.empty(shape, strides, dtype)
-        elif not isinstance(out, np.ndarray):
-            raise TypeError(f"{name} must be a NumPy array, got {type(out).__name__}")
-        elif not out.flags.writeable:
+    def converted(self, name: str, dtype: DType, form_key: object) -> Array:
+        """What to bind for an input that is frozen, unaligned or of another type."""
+        array = self.arrays[name]
+        if isinstance(array, Frozen):
+            array, self.forms = thaw(array, dtype, form_key)
+            return array
+        for out in self.arrays.keys() & OUTS:
+            check_apart(out, self.arrays[out], {name: array})
+        return np.array(array, dtype)
+
+    def substitute(self, name: str, dtype: DType) -> Array:
+        """What to write in place of an `out` that C cannot, and then copy back."""
+        out = self.arrays[name]
+        if not out.flags.writeable:
             raise ValueError(f"{name} is read-only, but must be writeable")
-        elif out.dtype != dtype or not out.flags.aligned:
-            check_apart(name, out, {**arguments, "residual": None})
-            target = out.astype(dtype)
-            self._copy_back.append((out, target))
-        self._bindings.append((port, target))
-        return out
-
-    def check_plan(self) -> None:
-        """Raises what `run` would for want of a plan, or for a result that overlaps itself."""
-        self._engine.explain(self._pass, self._bindings, self._forms)
-
-    def run(self) -> list[Array]:
-        self._engine.execute_with(self._pass, self._bindings, self._forms, self._accumulate)
-        for out, target in self._copy_back:
-            out[...] = target
-        return self.results
+        check_apart(name, out, self.arrays)
+        return np.array(out, dtype)

@@ -1,7 +1,6 @@
 """The NumPy-level functions."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -13,19 +12,13 @@ from ._arguments import (
     Activation,
     Algorithm,
     Padding,
+    Pass,
     PerAxis,
 )
 from ._backward import run_backward
 from ._call import Call
 from ._dtypes import Array
 from ._frozen import Frozen
-
-
-def _with(arguments: dict[str, Any], **optional: Any) -> dict[str, Any]:
-    for name, value in optional.items():
-        if value is not None:
-            arguments[name] = value
-    return arguments
 
 
 def conv(
@@ -55,7 +48,7 @@ def conv(
 
     Args:
         x: The input, (n, c, *spatial) unless `layout` says otherwise, with 1 to 3 spatial axes.
-            Where x and w both have just one or two axes, they are one signal or image and its filter.
+            Where x and w both have just 1 or 2 axes, they are one signal or image and its filter.
         w: The filter, (k, c / groups, *kernel) unless `filter_layout` says otherwise.
         bias: One value for each output channel.
         stride, dilation: An int, or one for each spatial axis.
@@ -80,7 +73,7 @@ def conv(
     """
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
-    arguments = _with({"x": x, "w": w}, bias=bias, residual=residual, out=out)
+    arguments = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope)
     return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
 
@@ -118,7 +111,7 @@ def conv_transpose(
     """
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
-    arguments = _with({"x": x, "w": w}, bias=bias, residual=residual, out=out)
+    arguments = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope, True, output_padding)
     return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
 
@@ -154,7 +147,7 @@ def conv_gemm(
     """
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
-    arguments = _with({"x": x, "w": w, "matrix": matrix}, bias=bias, residual=residual, out=out)
+    arguments = {"x": x, "w": w, "matrix": matrix, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope)
     return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
 
@@ -182,7 +175,7 @@ def conv_backward_data(
     """The gradient of `conv` with respect to x, which has `input_shape`. Options as for `conv`."""
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
-    arguments = _with({"dy": dy, "w": w}, out=out)
+    arguments = {"dy": dy, "w": w, "out": out}
     return Call(
         BACKWARD_DATA, arguments, input_shape, (out_dtype,), accumulate, threads, how + what
     ).run()[0]
@@ -211,7 +204,7 @@ def conv_backward_weight(
     """The gradient of `conv` with respect to w, which has `weight_shape`. Options as for `conv`."""
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
-    arguments = _with({"x": x, "dy": dy}, out=out)
+    arguments = {"x": x, "dy": dy, "out": out}
     return Call(
         BACKWARD_WEIGHT, arguments, weight_shape, (out_dtype,), accumulate, threads, how + what
     ).run()[0]
@@ -241,7 +234,7 @@ def conv_backward_bias(
     """
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
-    arguments = _with({"dy": dy}, out=out)
+    arguments = {"dy": dy, "out": out}
     return Call(
         BACKWARD_BIAS, arguments, None, (out_dtype,), accumulate, threads, how + what
     ).run()[0]
@@ -266,12 +259,12 @@ def conv_backward(
     threads: int | None = None,
     isa: str | None = None,
     algorithm: Algorithm = "auto",
-    config: str | None = None,
+    config: str | Mapping[Pass, str] | None = None,
 ) -> tuple[Array | None, Array | None, Array | None]:
     """The gradients (dx, dw, db) of `conv`, with None where `needs` is false.
 
     `out` and `out_dtype` take triples; one `out_dtype` serves all three. The bias gradient is
-    summed while the weight gradient has dy in cache.
+    summed while the weight gradient has dy in cache. `config` may map passes to their strings.
     """
     how = (isa, algorithm, config)
     what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)

@@ -15,7 +15,7 @@ from ._layout import is_channels_last
 from ._machine import thread_count
 from ._problem import Problem, geometry_in
 
-Binding: TypeAlias = Array | None | EllipsisType
+Binding: TypeAlias = Array | EllipsisType | None
 
 
 def _view_of(name: str, value: Any, *, writeable: bool) -> Array:
@@ -128,7 +128,7 @@ class Handle:
         return max(self._engine.scratch_size(as_choice("pass_", each, PASSES)) for each in passes)
 
     def bind_scratch(self, scratch: Array | bytearray | memoryview | None) -> None:
-        """Uses the caller's memory as scratch, whatever its alignment and contents. None unbinds."""
+        """Uses the caller's memory as scratch, of any alignment and contents. None unbinds."""
         array = None if scratch is None else _view_of("scratch", scratch, writeable=True)
         if array is not None and (array.dtype.hasobject or not array.flags.forc):
             raise ValueError(

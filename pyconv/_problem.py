@@ -1,7 +1,9 @@
 """The public description of a convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -80,6 +82,11 @@ class Problem:
             output_shape=g.shape_of("output"),
             _geometry=g,
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By its public arguments alone, so that a later release can load it."""
+        arguments = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+        return partial(Problem, **arguments), ()
 
 
 def geometry_in(problem: Problem) -> Geometry:

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from ._dtypes import Array, DType
 from ._geometry import Geometry
@@ -55,13 +55,31 @@ class Engine:
         self, pass_: int, bindings: _Bindings, forms: Forms | None
     ) -> list[PlanInfo]: ...
 
+class BaseCall:
+    """The compiled part of _call.Call, whose attributes and methods it uses."""
+
+    arrays: dict[str, Any]
+    forms: Forms | None
+    def __init__(
+        self,
+        pass_: int,
+        arguments: dict[str, Any],
+        shape: Any,
+        out_dtypes: tuple[Any, ...],
+        accumulate: bool,
+        threads: Any,
+        options: tuple[Any, ...],
+        model: Array | None = None,
+    ) -> None:
+        """`arguments` starts with x or dy. `options` are isa, algorithm, config and then the
+        fields of Options. A new result lies in memory like `model`, or the first argument."""
+
+    def check_plan(self) -> None:
+        """Raises what `run` would for want of a plan, or for a result that overlaps itself."""
+
+    def run(self) -> list[Array]: ...
+
 def output_size(geometry: Geometry) -> tuple[int, ...]: ...
-def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
-    """A dense array whose memory, if large, is aligned and has been touched before."""
-
-def environment() -> tuple[bytes, bytes, bytes]:
-    """PYCONV_MAX_ISA, PYCONV_DISABLE and PYCONV_TUNING_FILE."""
-
 def isa_obstacles() -> dict[str, str | None]:
     """Every ISA, best first, with the reason why it cannot be used."""
 

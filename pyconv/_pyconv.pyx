@@ -1,10 +1,18 @@
-"""Thin bindings over pyconv.h. Callers have checked each array's shape, type and alignment."""
+"""Thin bindings over pyconv.h, and the loops over a function call's arguments.
+
+An Engine's callers have checked each array's shape, type and alignment.
+"""
+
+import numpy as np
 
 cimport numpy as cnp
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport Py_INCREF, PyTypeObject
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_KIND
 from libc.stdint cimport int64_t
 from libc.stdlib cimport getenv
-from libc.string cimport memset
+from libc.string cimport memcpy, memset, strlen
 
 from . cimport _capi as c
 
@@ -18,6 +26,7 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     MAX_AXES = 9  # five, and two levels of blocks on two of them
     MAX_PLANS = 160
+    KEY_BYTES = 2048
     POOLED_BYTES = 128 * 1024
 
 MAX_THREADS = c.PYCONV_MAX_THREADS
@@ -196,7 +205,7 @@ cdef class Engine:
                 self.handle, pass_, start_thread, tid, accumulate * c.PYCONV_ACCUMULATE)
         check(status)
 
-    def execute_with(self, c.pyconv_pass pass_, list bindings, Forms forms, bint accumulate):
+    cpdef execute_with(self, c.pyconv_pass pass_, list bindings, Forms forms, bint accumulate):
         cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors
         cdef c.pyconv_status status
         describe_all(bindings, forms, tensors)
@@ -223,12 +232,18 @@ cdef class Engine:
 
 cdef class PooledMemory:
     cdef void *data
+    cdef size_t size
+
+    # NumPy lets an array become writeable again only if its base exports a writeable buffer.
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
 
     def __dealloc__(self):
         c.pool_give(c.POOL_RESULTS, self.data)
 
 
-def empty(tuple shape, tuple strides, cnp.dtype dtype):
+cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
+    """A dense array whose memory, if large, is aligned and has been touched before."""
     cdef cnp.npy_intp[MAX_AXES] sizes, steps
     cdef size_t size = dtype.itemsize
     cdef int axes = len(shape)
@@ -237,7 +252,7 @@ def empty(tuple shape, tuple strides, cnp.dtype dtype):
         sizes[axis], steps[axis] = shape[axis], strides[axis]
         size *= sizes[axis]
     if size >= POOLED_BYTES:
-        memory.data = c.pool_take(c.POOL_RESULTS, size)
+        memory.data, memory.size = c.pool_take(c.POOL_RESULTS, size), size
         if not memory.data:
             raise MemoryError(f"could not allocate {size} bytes for a result of shape {shape}")
     Py_INCREF(dtype)  # the array takes a reference over
@@ -249,15 +264,149 @@ def empty(tuple shape, tuple strides, cnp.dtype dtype):
     return array
 
 
-def environment():
-    cdef const char *max_isa = getenv("PYCONV_MAX_ISA")
-    cdef const char *disable = getenv("PYCONV_DISABLE")
-    cdef const char *tuning_file = getenv("PYCONV_TUNING_FILE")
+# All that a signature depends on, written so that different calls never read the same.
+# A tuple would be slower, and would not tell stride=(1, 1) from (1.0, True).
+cdef struct Key:
+    size_t length  # past KEY_BYTES for a call that has no key
+    char[KEY_BYTES] text
+
+
+cdef inline void put(Key *key, char tag, const void *data, size_t size) noexcept:
+    cdef size_t at = key.length
+    key.length += 3 + size
+    if key.length <= KEY_BYTES:
+        key.text[at], key.text[at + 1], key.text[at + 2] = tag, size & 255, size >> 8
+        memcpy(&key.text[at + 3], data, size)
+
+
+cdef inline void put_number(Key *key, char tag, int64_t number) noexcept:
+    put(key, tag, &number, sizeof(number))
+
+
+cdef inline void put_variable(Key *key, const char *name) noexcept:
+    cdef const char *text = getenv(name)
+    put(key, b"e", text if text else name, strlen(text) if text else 0)
+
+
+cdef inline void put_dtype(Key *key, cnp.dtype dtype) noexcept:
+    put_number(key, dtype.byteorder, dtype.type_num)
+
+
+cdef int put_option(Key *key, value) except -1:
+    cdef int overflow = 0
+    cdef double real
+    if key.length > KEY_BYTES:  # which also ends the descent into a list that holds itself
+        pass
+    elif value is None or value is True or value is False:
+        put_number(key, b"c", -1 if value is None else value is True)
+    elif type(value) is int:
+        put_number(key, b"i", PyLong_AsLongLongAndOverflow(value, &overflow))
+        key.length += KEY_BYTES * (overflow != 0)
+    elif isinstance(value, str) and PyUnicode_KIND(value) == 1:
+        put(key, b"s", PyUnicode_DATA(value), len(value))
+    elif isinstance(value, float):
+        real = value
+        put(key, b"f", &real, sizeof(real))
+    elif isinstance(value, (tuple, list)):
+        put_number(key, b"(", len(value))
+        for entry in value:
+            put_option(key, entry)
+    elif isinstance(value, cnp.dtype):
+        put_dtype(key, value)
+    elif isinstance(value, type) and issubclass(value, cnp.generic):
+        put_number(key, b"t", 0)
+        put_dtype(key, np.dtype(value))
+    elif isinstance(value, (cnp.integer, cnp.ndarray)) and value.dtype.kind in "iu":
+        put_number(key, b"a", 0)
+        put_option(key, value.tolist())
+    else:
+        key.length += KEY_BYTES
+    return 0
+
+
+cdef bint is_usable(array, dtype, int flags):
     return (
-        <bytes>max_isa if max_isa else b"",
-        <bytes>disable if disable else b"",
-        <bytes>tuning_file if tuning_file else b"",
+        isinstance(array, cnp.ndarray)
+        and cnp.PyArray_CHKFLAGS(array, flags)
+        and cnp.PyArray_EquivTypes((<cnp.ndarray>array).descr, dtype)
     )
+
+
+cdef class BaseCall:
+    """Interpreted, these loops would take several times as long as a small convolution."""
+
+    cdef Engine engine
+    cdef c.pyconv_pass pass_
+    cdef bint accumulate
+    cdef list bindings, results, copy_back
+    cdef readonly dict arrays
+    cdef public Forms forms
+
+    def __init__(self, pass_, dict arguments, shape, out_dtypes, bint accumulate, threads,
+                 tuple options, model=None):
+        self.pass_, self.accumulate = pass_, accumulate
+        self.arrays, self.bindings, self.results, self.copy_back = {}, [], [], []
+        for name, value in arguments.items():
+            if type(value) is cnp.ndarray:
+                self.arrays[name] = value
+            elif value is not None or name in ("x", "w", "dy", "matrix"):
+                self.arrays[name] = self.as_operand(name, value)
+        if model is None:
+            model = self.arrays["x" if "x" in self.arrays else "dy"]
+        settings = (shape, out_dtypes, c.pyconv_get_num_threads() if threads is None else threads)
+        key = self.key_of(model, settings, options)
+        signature = self.signatures.get(key) or self.new_signature(
+            key, pass_, model, *settings, *options)
+        self.engine, inputs, results, form_key = <tuple>signature
+        for result in <tuple>results:
+            self.bind_result(<tuple>result, arguments)
+        for each in <tuple>inputs:
+            name, port, dtype = <tuple>each
+            array = self.arrays[name]
+            if not is_usable(array, dtype, cnp.NPY_ARRAY_ALIGNED):
+                array = self.converted(name, dtype, form_key)
+            self.bindings.append((port, array))
+
+    cdef bytes key_of(self, cnp.ndarray model, tuple settings, tuple options):
+        cdef Key key
+        cdef cnp.ndarray array
+        key.length = 0
+        put_number(&key, b"p", self.pass_)
+        for name, value in self.arrays.items():
+            array = value if isinstance(value, cnp.ndarray) else value._array  # of a Frozen
+            put_option(&key, name)
+            put_dtype(&key, array.descr)
+            put(&key, b"a", array.shape, array.ndim * sizeof(cnp.npy_intp))
+        put(&key, b"m", model.strides, model.ndim * sizeof(cnp.npy_intp))
+        put(&key, b"m", model.shape, model.ndim * sizeof(cnp.npy_intp))
+        put_option(&key, settings)
+        put_option(&key, options)
+        put_variable(&key, "PYCONV_MAX_ISA")
+        put_variable(&key, "PYCONV_DISABLE")
+        put_variable(&key, "PYCONV_TUNING_FILE")
+        return key.text[:key.length] if key.length <= KEY_BYTES else None
+
+    cdef bind_result(self, tuple result, dict arguments):
+        name, port, dtype, shape, strides = result
+        out = target = arguments.get(name)
+        if out is None and self.accumulate:
+            raise ValueError("accumulate=True needs out, the array to add to")
+        if out is None:
+            out = target = empty(shape, strides, dtype)
+        elif not is_usable(out, dtype, cnp.NPY_ARRAY_BEHAVED):
+            target = self.substitute(name, dtype)
+            self.copy_back.append((out, target))
+        self.results.append(out)
+        self.bindings.append((port, target))
+
+    def check_plan(self):
+        self.engine.explain(self.pass_, self.bindings, self.forms)
+
+    def run(self):
+        self.engine.execute_with(self.pass_, self.bindings, self.forms, self.accumulate)
+        for out, target in self.copy_back:
+            out[...] = target
+        return self.results
 
 
 def isa_obstacles():

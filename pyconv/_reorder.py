@@ -70,7 +70,7 @@ def vnni_transpose(a: ArrayLike, *, isa: str | None = None) -> Array:
     if source.ndim < 3 or source.shape[-1] != 2 or source.shape[-2] % 2:
         raise ValueError(f"a has shape {source.shape}, but needs (..., M/2, N, 2) with N even")
     *batch, pairs, cols, _ = source.shape
-    source = np.require(source, requirements="CA")
+    source = np.require(source, requirements=("C", "A"))
     result = np.empty((*batch, cols // 2, 2 * pairs, 2), source.dtype)
     _pyconv.vnni_transpose(isa_name(isa), result, source, math.prod(batch), 2 * pairs, cols)
     return result

@@ -3,19 +3,20 @@
 Working it out takes far longer than a small convolution, so it is done once and cached.
 """
 
-import functools
+import math
+import sys
 from typing import Any, NamedTuple
 
 from . import _pyconv
 from ._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, as_shape
-from ._dtypes import DType, as_dtype, check_real, check_result_type, operand_type, sum_type
+from ._dtypes import Array, DType, as_dtype, check_real, check_result_type, operand_type, sum_type
 from ._engine import make_engine
 from ._frozen import form_key
 from ._geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
 from ._layout import dense_strides, is_channels_last, memory_order
 from ._machine import thread_count
 
-# The slot of each argument. The first is the array that a new result lies like.
+# The slot of each argument.
 _SLOT_OF = {
     FORWARD: {
         "x": "input",
@@ -35,8 +36,8 @@ _SLOT_OF = {
     BACKWARD_BIAS: {"dy": "grad_output", "out": "grad_bias"},
 }
 _OPERANDS = ("x", "w", "dy")
+OUTS = ("out", "bias out")
 
-Described = tuple[str, tuple[int, ...], DType]  # an argument's name, shape and type
 
 
 class Input(NamedTuple):
@@ -58,7 +59,11 @@ class Signature(NamedTuple):
     inputs: tuple[Input, ...]
     results: tuple[Result, ...]
     form_key: object
-    geometry: Geometry
+
+
+# By a key that _pyconv.BaseCall makes. Each takes a few kilobytes, whatever the problem's size.
+SIGNATURES: dict[bytes, Signature] = {}
+MAX_SIGNATURES = 2048
 
 
 def _result_type(name: str, out: DType | None, out_dtype: Any) -> DType | None:
@@ -84,24 +89,21 @@ def _geometry(
     return geometry_of(x, w, dtype, options, others)
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
 def signature_of(
     pass_: int,
-    described: tuple[Described, ...],
-    model: tuple[tuple[int, ...], tuple[int, ...]],
+    arguments: dict[str, Any],
+    model: Array,
     shape: Any,
     out_dtypes: tuple[Any, ...],
-    environment: object,
     threads: Any,
     isa: Any,
     algorithm: Any,
     config: Any,
     *options: Any,
 ) -> Signature:
-    """`model` is the shape and strides of the array that a new result lies like. There is a
-    result for each of `out_dtypes`. `environment` only keeps apart what must not be shared."""
-    types = {name: dtype for name, _, dtype in described}
-    names = ("out", "bias out")[: len(out_dtypes)]
+    """There is a result for each of `out_dtypes`, and a new one lies in memory like `model`."""
+    types = {name: array.dtype for name, array in arguments.items()}
+    names = OUTS[: len(out_dtypes)]
     for name in types.keys() - {*names}:
         check_real(name, types[name])
     asked = [
@@ -109,13 +111,13 @@ def signature_of(
         for name, each in zip(names, out_dtypes, strict=True)
     ]
     dtype = operand_type({name: types[name] for name in _OPERANDS if name in types}, asked[0])
-    arrays = {name: Shaped(name, each) for name, each, _ in described}
+    arrays = {name: Shaped(name, array.shape) for name, array in arguments.items()}
     geometry = _geometry(pass_, arrays, shape, dtype, Options(*options))
     slots = _SLOT_OF[pass_]
 
     same_layouts = geometry.x_layout == geometry.y_layout
     order = (
-        memory_order(geometry.x_layout, *model)
+        memory_order(geometry.x_layout, model.shape, model.strides)
         if same_layouts
         else list(range(geometry.x_layout.ndim))
     )
@@ -126,6 +128,8 @@ def signature_of(
             f"the dtype of {name}" if name in types else "out_dtype", result_type, dtype
         )
         size = geometry.shape_of(slots[name])
+        if math.prod(max(each, 1) for each in size) * result_type.itemsize > sys.maxsize:
+            raise ValueError(f"the result is too large: it would have shape {size}")
         follows = same_layouts and pass_ in (FORWARD, BACKWARD_DATA)
         strides = dense_strides(size, result_type.itemsize, order if follows else range(len(size)))
         results.append(Result(name, geometry.port(slots[name]), result_type, size, strides))
@@ -147,4 +151,4 @@ def signature_of(
         config=config,
         channels_last=is_channels_last(geometry.x_layout, order),
     )
-    return Signature(engine, inputs, tuple(results), form_key(geometry), geometry)
+    return Signature(engine, inputs, tuple(results), form_key(geometry))

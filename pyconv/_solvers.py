@@ -37,6 +37,6 @@ def solvers(
     found: dict[str, Solver] = {}
     for plan in proposed_plans(problem, pass_, threads, isa):
         name, reason = plan["solver"], plan["reason"]
-        default = (None, None) if reason else (plan["config"], plan["scratch_bytes"])
-        found.setdefault(name, Solver(name, *default, reason))
+        config, scratch = (None, None) if reason else (plan["config"], plan["scratch_bytes"])
+        found.setdefault(name, Solver(name, config, scratch, reason))
     return list(found.values())
