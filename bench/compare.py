@@ -4,19 +4,33 @@ A ratio is the peer's time over ours: same process, threads and inputs, alternat
 The "ms" and "GFLOP/s" are ours beside the first peer. Exit status 1 if a peer's result differs.
 """
 
+import os
 from argparse import Namespace
+from pathlib import Path
 
 import harness
-from peers import Peers, add_peers
+from peers import PEERS, Peers
 
 
 def main(args: Namespace) -> int:
-    peers = Peers(args)
+    usual = [name for name in PEERS if name != "onednn" or args.onednn]
+    peers = Peers(args, args.peers.split(",") if args.peers else usual)
     harness.compare_suites(args, peers.measure)
     return 1 if peers.disagreements else 0
 
 
 if __name__ == "__main__":
     parser = harness.new_parser(__doc__, "resnet50")
-    add_peers(parser)
+    parser.add_argument(
+        "--peers",
+        metavar="NAME,...",
+        help=f"out of {', '.join(PEERS)}; by default all, oneDNN only if its folder is given",
+    )
+    parser.add_argument(
+        "--onednn",
+        type=Path,
+        default=os.environ.get("ONEDNN_PREFIX"),
+        metavar="PREFIX",
+        help="the folder with oneDNN's include/ and lib/; by default $ONEDNN_PREFIX",
+    )
     harness.run(parser, main)

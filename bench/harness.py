@@ -1,5 +1,6 @@
 """What the scripts here share: options, the environment, timing two calls, and the report."""
 
+import functools
 import json
 import os
 import sys
@@ -9,10 +10,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pyconv._cli import _options
-from pyconv._cli._comparison import Comparison, Measure, Times, heading, machine
+from pyconv._cli._comparison import Comparison, Measured, Times, heading, machine
 from pyconv._cli._output import exit_status, show
 from pyconv._machine import isa_name, thread_count
+from pyconv._suite import Row
 from pyconv._timing import Timed, medians
+from pyconv._workload import Workload
 
 # What keeps oneDNN, ATen and MKL to the instructions that each of our ISAs may use.
 CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
@@ -46,13 +49,17 @@ def restart_with(variables: Mapping[str, str]) -> None:
 
 
 def run(parser: ArgumentParser, script: Callable[[Namespace], int]) -> NoReturn:
-    """`args.how` has the options for pyconv's calls, and `args.facts` what the report opens with."""
+    """Runs a script on default plans, whatever the user has tuned.
+
+    `args.how` has the options for pyconv's calls, and `args.facts` what the report opens with.
+    """
     args = parser.parse_args()
 
     def start() -> int:
         isa, threads = isa_name(args.isa), thread_count(args.threads)
         caps = dict(zip(CAP_VARIABLES, CAPS[isa], strict=True)) if args.isa else {}
-        restart_with({"OMP_NUM_THREADS": str(threads), **caps})
+        untuned = str(Path(__file__).with_name("no-tuning-file"))
+        restart_with({"OMP_NUM_THREADS": str(threads), "PYCONV_TUNING_FILE": untuned, **caps})
         args.how = {"isa": isa, "threads": threads, "algorithm": args.algorithm}
         args.facts = machine(isa, threads) | {"algorithm": args.algorithm}
         return script(args)
@@ -60,10 +67,13 @@ def run(parser: ArgumentParser, script: Callable[[Namespace], int]) -> NoReturn:
     sys.exit(exit_status(parser.prog, start))
 
 
+def both_orders(row: Row) -> dict[str, Workload]:
+    first = Workload.random(row.problem)
+    return {"NHWC": first.to_channels_last(), "NCHW": first}
+
+
 def versus(ours: Timed, theirs: Timed, budget: float) -> Times:
-    """After a call of each that plans, packs and touches memory."""
-    ours(), theirs()
-    our_seconds, their_seconds = medians([ours, theirs], budget)
+    our_seconds, their_seconds = medians([ours, theirs], budget, warm_up=True)
     return Times(our_seconds, their_seconds)
 
 
@@ -78,7 +88,16 @@ def report(args: Namespace, comparison: Comparison) -> Comparison:
     return comparison
 
 
-def compare_suites(args: Namespace, measure: Measure) -> int:
+def compare_suites(args: Namespace, measure: Callable[[Row], Measured]) -> None:
     suites = _options.chosen_suites(args).items()
     save(args, [report(args, Comparison.measured(*suite, measure)) for suite in suites])
-    return 0
+
+
+def run_on_suites(
+    parser: ArgumentParser, measure: Callable[[Namespace, Row], Measured]
+) -> NoReturn:
+    def script(args: Namespace) -> int:
+        compare_suites(args, functools.partial(measure, args))
+        return 0
+
+    run(parser, script)

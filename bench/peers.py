@@ -2,17 +2,16 @@
 
 import dataclasses
 import functools
-import os
 import re
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
-from harness import restart_with, versus
+from harness import both_orders, restart_with, versus
 
 from pyconv._arguments import PASSES, Pass
-from pyconv._cli._comparison import Times
+from pyconv._cli._comparison import Measured, Times
 from pyconv._dtypes import Array
 from pyconv._reference import TOLERANCE, relative_error
 from pyconv._suite import Row
@@ -25,21 +24,6 @@ PEERS = ("torch-nhwc", "torch-nchw", "onednn", "limit")
 AGREEMENT = 10
 
 
-def add_peers(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--peers",
-        metavar="NAME,...",
-        help=f"out of {', '.join(PEERS)}; by default all, oneDNN only if it is named",
-    )
-    parser.add_argument(
-        "--onednn",
-        type=Path,
-        default=os.environ.get("ONEDNN_PREFIX"),
-        metavar="PREFIX",
-        help="the folder with oneDNN's include/ and lib/; by default $ONEDNN_PREFIX",
-    )
-
-
 def check_one_thread_pool() -> None:
     """Two OpenMP runtimes would spin against each other, and spoil both sides' times."""
     loaded = set(re.findall(r"\S*/lib[gi]?omp5?[-.]\S*", Path("/proc/self/maps").read_text()))
@@ -50,12 +34,10 @@ def check_one_thread_pool() -> None:
 class Peers:
     """Loads the chosen peers. A result that differs from ours is reported, and counted."""
 
-    def __init__(self, args: Namespace) -> None:
-        self.args, self.disagreements = args, 0
-        usual = [name for name in PEERS if name != "onednn" or args.onednn]
-        self.names: Sequence[str] = args.peers.split(",") if args.peers else usual
-        if not {*self.names} <= {*PEERS}:
-            raise ValueError(f"--peers is {args.peers!r}; the peers are {', '.join(PEERS)}")
+    def __init__(self, args: Namespace, names: Sequence[str]) -> None:
+        self.args, self.names, self.disagreements = args, names, 0
+        if unknown := [name for name in names if name not in PEERS]:
+            raise ValueError(f"{unknown[0]!r} is no peer; they are {', '.join(PEERS)}")
         if "onednn" in self.names:
             args.facts["oneDNN"] = self._load_onednn()
         if any(name.startswith("torch") for name in self.names):
@@ -119,8 +101,8 @@ class Peers:
             "of limit": Times(times.ours, max(at_peak, row.bytes / self.bandwidth)),
         }
 
-    def measure(self, row: Row, first: Workload) -> Iterator[tuple[Pass, dict[str, Times]]]:
-        last = first.to_channels_last()
+    def measure(self, row: Row) -> Measured:
+        last, first = both_orders(row).values()
         columns = {
             "torch-nhwc": functools.partial(self.pytorch, row, last),
             "torch-nchw": functools.partial(self.pytorch, row, first),

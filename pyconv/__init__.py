@@ -1,5 +1,16 @@
 """Convolution for deep learning on CPUs, forward and backward."""
 
+try:
+    from ._pyconv import MAX_THREADS as _MAX_THREADS  # noqa: F401
+except ModuleNotFoundError as _error:
+    if _error.name != f"{__name__}._pyconv":
+        raise
+    raise ImportError(
+        f"pyconv's compiled extension is not in {__path__[0]}. If that is a source folder, it "
+        "hides any installed pyconv: start Python in another folder, or build the extension in "
+        "place with `pip install -e .`"
+    ) from None
+
 from ._frozen import Frozen, freeze
 from ._functional import (
     conv,
@@ -15,6 +26,7 @@ from ._machine import available_isas, get_num_threads, set_num_threads
 from ._problem import Problem
 from ._reorder import reorder, vnni_transpose
 from ._solvers import Solver, solvers
+from ._tuning import tune
 
 __version__ = "0.1.0"
 
@@ -36,5 +48,6 @@ __all__ = [
     "reorder",
     "set_num_threads",
     "solvers",
+    "tune",
     "vnni_transpose",
 ]

@@ -23,11 +23,16 @@ def seconds_of(call: Timed) -> float:
     return time.perf_counter() - start
 
 
-def medians(calls: Sequence[Timed], budget: float, least_rounds: int = 3) -> list[float]:
+def medians(
+    calls: Sequence[Timed], budget: float, least_rounds: int = 3, *, warm_up: bool = False
+) -> list[float]:
     """The median seconds of each call, over about `budget` seconds in all.
 
     The calls alternate, so that a change of clock rate or a noisy neighbour meets them alike.
+    To warm up is to call each once beforehand, which plans, packs and touches memory.
     """
+    for call in calls if warm_up else ():
+        call()
     deadline = time.perf_counter() + budget
     rounds: list[list[float]] = []
     while len(rounds) < least_rounds or time.perf_counter() < deadline:

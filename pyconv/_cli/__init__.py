@@ -1,0 +1,28 @@
+"""The `pyconv` command. Each subcommand is a module with `add_options` and `run`."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from . import _bench, _info, _tune, _verify
+from ._output import exit_status
+
+_COMMANDS = {"info": _info, "bench": _bench, "verify": _verify, "tune": _tune}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="pyconv", description="Convolution for deep learning on CPUs.")
+    parser.add_argument("--version", action="version", version=f"pyconv {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_options(command)
+        command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    args = parser.parse_args(argv)
+    return exit_status(f"pyconv {args.command}", lambda: _COMMANDS[args.command].run(args))

@@ -5,7 +5,7 @@ the time that the machine's limits would allow, whose ratio is shown as a percen
 """
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,8 +16,7 @@ from .. import __version__, _pyconv
 from .._arguments import Pass
 from .._progress import progress
 from .._suite import Row
-from .._workload import Workload
-from ._output import new_table
+from ._output import blamed_on, new_table
 
 # These have no network to add up, so each of their rows counts alike.
 _GEOMETRIC_SUITES = ("grouped", "cliffs")
@@ -48,7 +47,7 @@ class Record:
         return next(iter(self.times.values())).ours
 
 
-Measure: TypeAlias = Callable[[Row, Workload], Iterable[tuple[Pass, dict[str, Times]]]]
+Measured: TypeAlias = Iterator[tuple[Pass, dict[str, Times]]]  # one row's columns, by pass
 
 
 def machine(isa: str, threads: int) -> dict[str, Any]:
@@ -72,14 +71,14 @@ class Comparison:
     records: list[Record]
 
     @classmethod
-    def measured(cls, suite: str, rows: Sequence[Row], measure: Measure) -> "Comparison":
+    def measured(
+        cls, suite: str, rows: Sequence[Row], measure: Callable[[Row], Measured]
+    ) -> "Comparison":
         """Rows with an empty batch have no speed, and are left out."""
-        records = [
-            Record(row, pass_, times)
-            for row in progress([row for row in rows if row.n], Path(suite).name)
-            for pass_, times in measure(row, Workload.random(row.problem))
-            if times
-        ]
+        records = []
+        for row in progress([row for row in rows if row.n], Path(suite).name):
+            with blamed_on(row):
+                records += [Record(row, pass_, times) for pass_, times in measure(row) if times]
         if not records:
             raise ValueError(f"{suite} has no row that can be timed")
         return cls(suite, records)

@@ -10,6 +10,7 @@ from .._dtypes import SUPPORTED
 from .._machine import available_isas, isa_name
 from .._suite import Row, read_suite, suite_names
 
+DTYPES = [dtype.name for dtype in SUPPORTED]
 MEMORY_ORDERS = ("channels_first", "channels_last")
 
 
@@ -43,9 +44,7 @@ def add_rows(parser: ArgumentParser, *default: str) -> None:
     parser.add_argument(
         "--rows", type=_pattern, default="", metavar="REGEX", help="only rows with such a name"
     )
-    parser.add_argument(
-        "--dtype", choices=[dtype.name for dtype in SUPPORTED], help="instead of each row's own"
-    )
+    parser.add_argument("--dtype", choices=DTYPES, help="instead of each row's own")
     parser.add_argument("--batch", type=positive_int, help="instead of each row's own")
 
 

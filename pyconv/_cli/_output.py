@@ -1,11 +1,15 @@
-"""Tables and error messages."""
+"""Tables, JSON and error messages."""
 
+import contextlib
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
+
+from .._suite import Row
 
 
 def new_table(labels: list[str], figures: list[str]) -> Table:
@@ -28,11 +32,24 @@ def show(*parts: RenderableType) -> None:
         console.print(part)
 
 
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=1))
+
+
+@contextlib.contextmanager
+def blamed_on(row: Row) -> Iterator[None]:
+    """Names the row that cannot be run."""
+    try:
+        yield
+    except (ValueError, MemoryError) as error:
+        raise ValueError(f"row {row.name}: {error}") from None
+
+
 def exit_status(program: str, command: Callable[[], int]) -> int:
     """Runs a command. What the user can put right is one line on standard error, and status 2."""
     try:
         return command()
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, ImportError) as error:
         print(f"{program}: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -1,0 +1,32 @@
+"""Show the CPU, its threads and instruction sets, and the tuning file."""
+
+from argparse import ArgumentParser, Namespace
+
+from .. import __version__, _pyconv, _tuning_file
+from .._machine import get_num_threads, isa_name
+from ._output import new_table, show, show_json
+
+
+def add_options(parser: ArgumentParser) -> None:
+    """It has none of its own."""
+
+
+def run(args: Namespace) -> int:
+    cpu, default, obstacles = _pyconv.describe_cpu(), isa_name(None), _pyconv.isa_obstacles()
+    threads, path, status = get_num_threads(), _tuning_file.path(), _tuning_file.status()
+    if args.json:
+        isas = {name: {"usable": not why, "reason": why} for name, why in obstacles.items()}
+        facts = {"pyconv": __version__, "cpu": cpu, "threads": threads, "isa": default}
+        show_json(facts | {"isas": isas, "tuning_file": {"path": str(path), "status": status}})
+        return 0
+
+    table = new_table(["pyconv", __version__], [])
+    table.add_row("CPU", cpu["model"])
+    table.add_row("caches", f"L1 {cpu['l1_bytes'] >> 10} KiB, L2 {cpu['l2_bytes'] >> 10} KiB")
+    table.add_row("threads", str(threads) if cpu["openmp"] else "1 (built without OpenMP)")
+    table.add_row("tuning file", f"{path} ({status})", end_section=True)
+    for name, obstacle in obstacles.items():
+        usable = "usable, the default" if name == default else "usable"
+        table.add_row(name, f"unusable: {obstacle}" if obstacle else usable)
+    show(table)
+    return 0
