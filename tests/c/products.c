@@ -1,0 +1,159 @@
+/* The batch-reduce GEMMs and the lane-wise products, at every tile shape and remainder.
+ * Operands are small integers, so a result is exact in any order, and is compared bit for bit. */
+#include "suites.h"
+
+enum { MAX_BATCH = 3 };
+
+/* Each operand is a line of random elements, just long enough for the strides chosen. */
+typedef struct operand {
+  char *memory;
+  int8_t *values;
+  int64_t size; /* of an element */
+} operand;
+
+static operand operand_of(pyconv_dtype type, int64_t bytes) {
+  const int64_t size = size_of(type);
+  const operand o = {guarded(bytes, NO_FILL), guarded(bytes / size, NO_FILL), size};
+  char encoded[16][8];
+  for (int i = 0; i < 16; i++) put(type, encoded[i], i - 8);
+  uint64_t bits = 0;
+  for (int64_t i = 0; i < bytes / size; i++, bits >>= 4) {
+    if (i % 16 == 0) bits = random_bits();
+    o.values[i] = (int8_t)((int)(bits & 15) - 8);
+    memcpy(o.memory + i * size, encoded[bits & 15], (size_t)size);
+  }
+  return o;
+}
+
+typedef struct product_case {
+  product p;
+  offset_pair batch[MAX_BATCH];
+  lookahead ahead;
+  operand a, b;
+  pyconv_dtype sum;
+  char *expected;
+  int64_t c_bytes;
+} product_case;
+
+/* `a_bytes` and `b_bytes` are what one entry of the batch may read. */
+static void complete(product_case *t, pyconv_dtype type, int64_t a_bytes, int64_t b_bytes) {
+  product *p = &t->p;
+  const int64_t word = size_of(t->sum = sum_type(type));
+  offset_pair furthest = {0, 0};
+  p->batch = t->batch, p->count = one_in(16) ? 0 : between(1, MAX_BATCH), p->add = one_in(2);
+  for (int i = 0; i < p->count; i++) {
+    t->batch[i] = (offset_pair){between(0, 20) * word, between(0, 20) * word};
+    furthest = (offset_pair){max64(furthest.a, t->batch[i].a), max64(furthest.b, t->batch[i].b)};
+  }
+  t->a = operand_of(type, furthest.a + a_bytes), t->b = operand_of(type, furthest.b + b_bytes);
+  p->c_row = (p->n + between(0, 2)) * word, t->c_bytes = (p->m - 1) * p->c_row + p->n * word;
+  p->a = t->a.memory, p->b = t->b.memory, p->c = operand_of(t->sum, t->c_bytes).memory;
+  t->expected = memcpy(guarded(t->c_bytes, NO_FILL), p->c, (size_t)t->c_bytes);
+  if (one_in(2)) return;
+  const int64_t lines = between(1, 40);
+  t->ahead = (lookahead){guarded(lines * (int64_t)sizeof(char *), 0), 0, lines << LOOKAHEAD_SHIFT,
+                         (float)between(1, 1 << LOOKAHEAD_SHIFT)};
+  p->ahead = &t->ahead;
+}
+
+/* The sum, over the batch and the depth, of `pack` adjacent products. */
+static int dot(const product_case *t, int64_t a_start, int64_t b_start, int pack) {
+  const int64_t size = t->a.size, a_step = t->p.a_step / size, b_step = t->p.b_step / size;
+  int sum = 0;
+  for (const offset_pair *entry = t->batch; entry < t->batch + t->p.count; entry++) {
+    const int8_t *a = t->a.values + (a_start + entry->a) / size;
+    const int8_t *b = t->b.values + (b_start + entry->b) / size;
+    for (int64_t p = 0; p < t->p.depth; p++) {
+      sum += a[p * a_step] * b[p * b_step];
+      if (pack == 2) sum += a[p * a_step + 1] * b[p * b_step + 1];
+    }
+  }
+  return sum;
+}
+
+static void expect(const product_case *t, int64_t i, int64_t j, int sum) {
+  char *c = t->expected + i * t->p.c_row + j * size_of(t->sum);
+  put(t->sum, c, sum + (t->p.add ? get(t->sum, c) : 0));
+}
+
+static void compare(const product_case *t) {
+  CHECK(!memcmp(t->p.c, t->expected, (size_t)t->c_bytes), "C differs from the scalar product");
+}
+
+static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, int64_t m,
+                      int64_t n) {
+  const int64_t word = gemm->pack * size_of(gemm->type), width = vectors * gemm->lanes;
+  const bool tiles = gemm->depth_unit > gemm->pack;
+  const int64_t depth = tiles && one_in(4) ? PICK(16, 17, 18, 32, 48) : between(1, tiles ? 15 : 9);
+  product_case t = {.p = {.m = m, .n = n, .depth = depth, .vectors = vectors}};
+  product *p = &t.p;
+  if (tiles || one_in(2)) p->a_step = word, p->a_row = between(1, depth + 2) * word;
+  else p->a_row = word, p->a_step = (m + between(0, 2)) * word;
+  p->b_step = (width + between(0, 2)) * word, p->b_panel = depth * p->b_step;
+  const int64_t panels_before = (n - 1) / width;
+  complete(&t, gemm->type, (m - 1) * p->a_row + (depth - 1) * p->a_step + word,
+           panels_before * p->b_panel + (depth - 1) * p->b_step +
+               round_up(n - panels_before * width, gemm->lanes) * word);
+  describe("%s gemm of %d vectors, %" PRId64 " x %" PRId64 " x %" PRId64, name, vectors, m, n,
+           depth);
+  for (int64_t j = 0; j < n; j++) {
+    const int64_t column = j / width * p->b_panel + j % width * word;
+    for (int64_t i = 0; i < m; i++) expect(&t, i, j, dot(&t, i * p->a_row, column, gemm->pack));
+  }
+  if (gemm->enter) gemm->enter();
+  gemm->multiply(p);
+  if (gemm->leave) gemm->leave();
+  compare(&t);
+}
+
+void test_gemm(const char *name, const gemm_kernels *gemm) {
+  uint64_t seed = 0;
+  for (int vectors = 1; vectors <= MAX_VECTORS; vectors++) {
+    const int64_t width = vectors * gemm->lanes, tallest = gemm->rows[vectors];
+    for (int64_t m = 1; m <= tallest; m++) {
+      for (int64_t spare = 0; spare < gemm->lanes; spare++) {
+        begin_case(seed++);
+        gemm_case(name, gemm, vectors, m, width - spare);
+      }
+      begin_case(seed++);
+      gemm_case(name, gemm, vectors, m + between(1, 2) * tallest, between(1, 3 * width));
+    }
+  }
+}
+
+static void slide_case(const char *name, const vector_kernels *vectors, slide_mode mode, int64_t m,
+                       int64_t n) {
+  const pyconv_dtype type = vectors->gemm->type;
+  const int64_t size = size_of(type), line = round_up(n, vectors->lanes) * size;
+  const bool total = mode == SLIDE_TOTAL, scalar = mode == SLIDE_BROADCAST;
+  product_case t = {.p = {.m = m, .n = total ? 1 : n, .depth = between(1, 11)}};
+  product *p = &t.p;
+  p->a_step = PICK(size, line, line + size), p->a_row = one_in(2) ? p->a_step : 2 * p->a_step;
+  p->b_step = scalar ? size : line;
+  complete(&t, type, (m - 1) * p->a_row + (p->depth - 1) * p->a_step + line, p->depth * p->b_step);
+  describe("%s slide in mode %d, %" PRId64 " x %" PRId64 " x %" PRId64, name, mode, m, n, p->depth);
+  for (int64_t i = 0; i < m; i++) {
+    int sum = 0;
+    for (int64_t j = 0; j < n; j++) {
+      sum = (total ? sum : 0) + dot(&t, i * p->a_row + j * size, scalar ? 0 : j * size, 1);
+      if (!total) expect(&t, i, j, sum);
+    }
+    if (total) expect(&t, i, 0, sum);
+  }
+  vectors->slide(p, mode);
+  compare(&t);
+}
+
+void test_slide(const char *name, const vector_kernels *vectors) {
+  const int64_t lanes = vectors->lanes;
+  uint64_t seed = 0;
+  for (slide_mode mode = SLIDE_VECTOR; mode <= SLIDE_TOTAL; mode++) {
+    for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
+      for (int64_t turn = 0; turn < max64(lanes, 8); turn++) {
+        begin_case(seed++);
+        const int64_t n = turn % lanes + 1 + (one_in(4) ? lanes : 0);
+        slide_case(name, vectors, mode, m, mode == SLIDE_TOTAL ? lanes : n);
+      }
+    }
+  }
+}

@@ -1,0 +1,38 @@
+/* The suites, and what the command line tells them. */
+#pragma once
+
+#include <inttypes.h>
+
+#include "harness.h"
+
+typedef struct settings {
+  uint64_t seed; /* of a random suite's first case; the others count up from it */
+  int64_t count; /* cases of a random suite, for each ISA */
+  int64_t size;  /* multiply-adds of a random problem, at most */
+  int64_t effort; /* terms that the reference may sum for one result; past that it samples */
+  int64_t batch; /* a cap on that of each row of a shapes file; 0 for none */
+} settings;
+
+/* Kernel tables alone. */
+void test_gemm(const char *name, const gemm_kernels *gemm);
+void test_slide(const char *name, const vector_kernels *vectors);
+void test_transforms(const char *name, const vector_kernels *vectors);
+void test_sweeps(const char *name, const vector_kernels *vectors);
+void test_vnni_transpose(const char *name, const vector_kernels *vectors);
+void test_moves(const char *name, const move_kernels *moves, pyconv_dtype real);
+void test_halves(const char *name, const move_kernels *moves, bool flushes_bfloat16);
+void test_finish(const char *name, const move_kernels *moves, pyconv_dtype real);
+
+/* Random suites. */
+void test_copies(const isa *isa, const settings *s);
+void test_problems(const isa *isa, const settings *s);
+void test_solvers(const isa *isa, const settings *s);
+void test_threads(const isa *isa, const settings *s);
+void test_descriptors(const isa *isa, const settings *s);
+
+void test_winograd_identity(void);
+void test_cgroups(void);
+
+/* On the rows of a file in the form of the benchmark suites. */
+void test_shapes(const isa *isa, const settings *s, const char *path);
+void count_tile_work(const char *path);
