@@ -328,7 +328,7 @@ cdef bint is_usable(array, dtype, int flags):
     return (
         isinstance(array, cnp.ndarray)
         and cnp.PyArray_CHKFLAGS(array, flags)
-        and cnp.PyArray_EquivTypes((<cnp.ndarray>array).descr, dtype)
+        and cnp.PyArray_EquivTypes((<cnp.ndarray>array).descr, <cnp.dtype>dtype)
     )
 
 
@@ -338,26 +338,28 @@ cdef class BaseCall:
     cdef Engine engine
     cdef c.pyconv_pass pass_
     cdef bint accumulate
-    cdef list bindings, results, copy_back
+    cdef list bindings, results
+    cdef tuple copy_back
     cdef readonly dict arrays
     cdef public Forms forms
 
     def __init__(self, pass_, dict arguments, shape, out_dtypes, bint accumulate, threads,
                  tuple options, model=None):
         self.pass_, self.accumulate = pass_, accumulate
-        self.arrays, self.bindings, self.results, self.copy_back = {}, [], [], []
+        self.arrays, self.bindings, self.results, self.copy_back = {}, [], [], ()
         for name, value in arguments.items():
             if type(value) is cnp.ndarray:
                 self.arrays[name] = value
             elif value is not None or name in ("x", "w", "dy", "matrix"):
-                self.arrays[name] = self.as_operand(name, value)
-        if model is None:
-            model = self.arrays["x" if "x" in self.arrays else "dy"]
-        settings = (shape, out_dtypes, c.pyconv_get_num_threads() if threads is None else threads)
+                self.arrays[name] = value = self.as_operand(name, value)
+            if model is None:
+                model = value
+        settings = (shape, out_dtypes, threads)
         key = self.key_of(model, settings, options)
         signature = self.signatures.get(key) or self.new_signature(
             key, pass_, model, *settings, *options)
-        self.engine, inputs, results, form_key = <tuple>signature
+        engine_for, threads, inputs, results, form_key = <tuple>signature
+        self.engine = engine_for(threads or c.pyconv_get_num_threads())
         for result in <tuple>results:
             self.bind_result(<tuple>result, arguments)
         for each in <tuple>inputs:
@@ -395,7 +397,7 @@ cdef class BaseCall:
             out = target = empty(shape, strides, dtype)
         elif not is_usable(out, dtype, cnp.NPY_ARRAY_BEHAVED):
             target = self.substitute(name, dtype)
-            self.copy_back.append((out, target))
+            self.copy_back += ((out, target),)
         self.results.append(out)
         self.bindings.append((port, target))
 

@@ -3,8 +3,10 @@
 Working it out takes far longer than a small convolution, so it is done once and cached.
 """
 
+import functools
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _pyconv
@@ -37,6 +39,8 @@ _SLOT_OF = {
 }
 _OPERANDS = ("x", "w", "dy")
 OUTS = ("out", "bias out")
+# About a microsecond's work: no second thread can help, and asking for the default costs a syscall.
+_TINY_MULTIPLIES = 2**14
 
 
 
@@ -55,7 +59,8 @@ class Result(NamedTuple):
 
 
 class Signature(NamedTuple):
-    engine: _pyconv.Engine
+    engine_for: Callable[[int], _pyconv.Engine]  # a thread count
+    threads: int | None  # None for the default, which may change between calls
     inputs: tuple[Input, ...]
     results: tuple[Result, ...]
     form_key: object
@@ -87,6 +92,14 @@ def _geometry(
         _SLOT_OF[pass_][name]: array for name, array in arrays.items() if name not in ("x", "w")
     }
     return geometry_of(x, w, dtype, options, others)
+
+
+def _threads_for(g: Geometry, threads: Any) -> int | None:
+    if threads is not None:
+        return thread_count(threads)
+    pixels = g.n * max(math.prod(g.input), math.prod(g.output))
+    weights = math.prod(g.sizes_of("weight")) + g.k * g.matrix_columns
+    return 1 if max(pixels, 1) * weights < _TINY_MULTIPLIES else None
 
 
 def signature_of(
@@ -142,13 +155,12 @@ def signature_of(
         for name, own in types.items()
         if name not in names
     )
-    engine = make_engine(
-        geometry,
-        [pass_],
-        threads=thread_count(threads),
-        isa=isa,
-        algorithm=algorithm,
-        config=config,
-        channels_last=is_channels_last(geometry.x_layout, order),
-    )
-    return Signature(engine, inputs, tuple(results), form_key(geometry))
+    channels_last = is_channels_last(geometry.x_layout, order)
+
+    @functools.lru_cache(maxsize=4)
+    def engine_for(count: int) -> _pyconv.Engine:
+        how = {"isa": isa, "algorithm": algorithm, "config": config}
+        return make_engine(geometry, [pass_], threads=count, channels_last=channels_last, **how)
+
+    count = _threads_for(geometry, threads)
+    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry))
