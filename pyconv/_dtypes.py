@@ -23,8 +23,8 @@ def as_dtype(name: str, value: DTypeLike) -> DType:
         dtype = np.dtype(value).newbyteorder("=")
     except TypeError:
         raise TypeError(f"{name} must be {_NAMES}, got {value!r}") from None
-    if dtype not in SUPPORTED:
-        raise TypeError(f"{name} must be {_NAMES}, got {dtype}")
+    if value is None or dtype not in SUPPORTED:  # NumPy reads None as float64
+        raise TypeError(f"{name} must be {_NAMES}, got {None if value is None else dtype}")
     return dtype
 
 

@@ -126,6 +126,11 @@ def layouts_of(x: Shaped, w: Shaped, options: Options) -> tuple[Layout, Layout, 
     for name, layout in given.items():
         if len(layout.axes) - 2 != rank:
             raise ValueError(f"{name} is '{layout}', but {x.name} has {rank} spatial axes")
+    if "filter_layout" not in given and not bare and len(w.shape) != rank + 2:
+        raise ValueError(
+            f"{w.name} has shape {w.shape}, but needs {rank + 2} axes: two for channels, and one "
+            f"for each spatial axis of {x.name}, which has shape {x.shape}"
+        )
     x_layout = given.get("layout", plain_layout("NC", rank, bare=bare))
     w_layout = given.get("filter_layout", plain_layout("OI", rank, bare=bare))
     return x_layout, given.get("out_layout", x_layout), w_layout
@@ -254,10 +259,11 @@ def geometry_of(
 
 def bias_geometry(dy: Shaped, dtype: DType, options: Options, db: Shaped | None) -> Geometry:
     """A pointwise, depthwise convolution that has `dy` as its output."""
-    text = options.layout if options.out_layout is None else options.out_layout
+    name = "layout" if options.out_layout is None else "out_layout"
+    text = getattr(options, name)
     bare = text is None and len(dy.shape) in (1, 2)
-    ones = Shaped("its filter", (1,) * len(dy.shape))
-    layout, _, _ = layouts_of(dy, ones, Options(layout=text))
+    axes = len(dy.shape) if text is None else len(parse_layout(name, text, "NC").axes)
+    layout, _, _ = layouts_of(dy, Shaped("its filter", (1,) * axes), Options(layout=text))
     _, k, *sizes = layout.sizes(*dy)
     if db and len(db.shape) == 1:
         k = _true_count("output", [(dy, k, layout.block("C")), (db, db.shape[0], 1)], 1)
