@@ -43,7 +43,6 @@ OUTS = ("out", "bias out")
 _TINY_MULTIPLIES = 2**14
 
 
-
 class Input(NamedTuple):
     name: str
     port: _pyconv.Port

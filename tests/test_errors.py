@@ -1,0 +1,183 @@
+"""Bad input gets an error that names it, and outputs stay as they were."""
+
+import re
+
+import numpy as np
+import pytest
+from support import Layer, every_pass, nans, noise
+
+import pyconv
+
+LAYER = Layer((2, 4, 7, 7), (6, 4, 3, 3))
+SELF_CONTAINING = []
+SELF_CONTAINING += [SELF_CONTAINING, SELF_CONTAINING]
+
+
+def assert_refused(error, name, pass_="forward", **given):
+    LAYER.run(pass_)  # nothing that a good call caches may let a bad one through
+    out = given.setdefault("out", LAYER.blank(pass_))
+    before = np.array(out)
+    with pytest.raises(error, match=name):
+        LAYER.run(pass_, **given)
+    np.testing.assert_array_equal(out, before)
+
+
+@every_pass
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("stride", 0),
+        ("stride", (1, 1, 1)),
+        ("stride", 2**31),
+        ("stride", 2**64 + 1),
+        ("dilation", -1),
+        ("dilation", 4),
+        ("padding", -1),
+        ("padding", [(0, -1), 0]),
+        ("padding", [(1, 2, 3), 0]),
+        ("padding", (1, 1, 1, 1)),
+        ("padding", "full"),
+        ("padding", "causal"),
+        ("groups", 0),
+        ("groups", 3),
+        ("layout", "NCHH"),
+        ("layout", "nchw"),
+        ("layout", "NCHW0c"),
+        ("layout", "NCHW4h"),
+        ("layout", "NCW"),
+        ("layout", "NCHW16c"),
+        ("out_layout", "NCDHW"),
+        ("filter_layout", "NCHW"),
+        ("threads", 0),
+        ("threads", -1),
+        ("threads", 10**6),
+        ("isa", "sse9"),
+        ("isa", "generic\0"),
+        ("algorithm", "fft"),
+    ],
+)
+def test_a_bad_value(name, value, pass_):
+    assert_refused(ValueError, name, pass_, **{name: value})
+
+
+@every_pass
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("stride", 1, 1.0),
+        ("stride", 1, True),
+        ("stride", 1, None),
+        ("stride", 1, "1"),
+        ("stride", (1, 1), (1.0, 1.0)),
+        ("stride", (1, 1), (True, True)),
+        ("stride", [1, 1], [1, np.float32(1)]),
+        ("stride", np.ones(2, int), np.ones(2)),
+        ("stride", np.ones(2, int), np.ones(2, bool)),
+        ("stride", 1, SELF_CONTAINING),
+        ("dilation", (1, 1), {1}),
+        ("padding", ((0, 0), (0, 0)), ((0, 0), (0, False))),
+        ("padding", "valid", b"valid"),
+        ("groups", 1, 1.0),
+        ("threads", 1, True),
+        ("layout", "NCHW", list("NCHW")),
+        ("isa", None, 2),
+        ("config", None, 2),
+        ("out_dtype", np.float32, np.float64),
+        ("out_dtype", "float32", "int32"),
+        ("out_dtype", "float32", "no type"),
+    ],
+)
+def test_a_bad_type_after_a_good_call(name, good, bad, pass_):
+    LAYER.run(pass_, **{name: good})
+    assert_refused(TypeError, name, pass_, **{name: bad})
+
+
+def test_a_shape_must_be_of_integers_after_a_good_call():
+    pyconv.conv_backward_data(LAYER.dy, LAYER.w, (2, 4, 7, 7))
+    with pytest.raises(TypeError, match="input_shape"):
+        pyconv.conv_backward_data(LAYER.dy, LAYER.w, (2, 4, 7.0, 7))
+    with pytest.raises(TypeError, match="weight_shape"):
+        pyconv.conv_backward_weight(LAYER.x, LAYER.dy, None)
+
+
+@pytest.mark.parametrize(
+    ("error", "name", "value"),
+    [
+        (ValueError, "x", noise((2, 5, 7, 7))),
+        (ValueError, "x", noise((4, 7, 7))),
+        (ValueError, "x", noise((1,) * 6)),
+        (ValueError, "x", [[1.0], [1.0, 2.0]]),
+        (TypeError, "x", None),
+        (TypeError, "x", "image"),
+        (TypeError, "x", noise((2, 4, 7, 7), np.complex64)),
+        (ValueError, "w", noise((6, 4, 3))),
+        (TypeError, "w", noise((6, 4, 3, 3), object)),
+        (ValueError, "bias", noise((5,))),
+        (ValueError, "bias", noise((6, 1, 1))),
+        (TypeError, "bias", noise((6,), np.complex64)),
+        (ValueError, "residual", noise((1, 6, 5, 5))),
+        (TypeError, "residual", noise((2, 6, 5, 5), np.complex64)),
+        (ValueError, "activation", "tanh"),
+        (TypeError, "negative_slope", "0.1"),
+        (ValueError, "negative_slope", np.nan),
+        (ValueError, "out", nans((2, 6, 5, 4))),
+        (TypeError, "out", nans((2, 6, 5, 5), np.float16)),
+        (TypeError, "out", np.zeros((2, 6, 5, 5), np.int32)),
+        (TypeError, "out", nans((2, 6, 5, 5)).tolist()),
+        (ValueError, "out", np.broadcast_to(np.float32(0), (2, 6, 5, 5))),
+        (ValueError, "out", np.lib.stride_tricks.as_strided(nans(99), (2, 6, 5, 5), (4,) * 4)),
+    ],
+)
+def test_a_bad_argument_of_conv(error, name, value):
+    assert_refused(error, rf"\b{name}(put)?\b", **{name: value})
+
+
+def test_a_message_says_what_it_got_and_what_it_needs():
+    message = "dy has shape (2, 6, 4, 4), but this convolution needs (2, 6, 5, 5)"
+    assert_refused(ValueError, re.escape(message), "backward_data", dy=noise((2, 6, 4, 4)))
+
+
+@every_pass
+def test_accumulate_needs_out(pass_):
+    assert_refused(ValueError, "accumulate", pass_, out=None, accumulate=True)
+
+
+def test_an_activation_is_for_the_forward_pass_without_accumulate():
+    assert_refused(ValueError, "accumulate", activation="relu", accumulate=True)
+    assert_refused(TypeError, "activation", "backward_data", activation="relu")
+
+
+def test_conv_transpose_refuses():
+    x, w = noise((1, 2, 3)), noise((2, 2, 3))
+    for padding in (0, "same"):
+        with pytest.raises(ValueError, match="output_padding"):
+            pyconv.conv_transpose(x, w, output_padding=-1, stride=4, padding=padding)
+    with pytest.raises(ValueError, match="padding"):
+        pyconv.conv_transpose(x, w, padding=3)
+
+
+@pytest.mark.parametrize("name", ["x", "w", "bias", "residual"])
+@pytest.mark.parametrize(("own", "of_out"), [("=f4", "=f4"), (">f4", "=f4"), ("=f4", ">f4")])
+def test_out_may_not_overlap_an_input(name, own, of_out):
+    memory = np.zeros(1000, np.float32)
+    shape = {"x": LAYER.x.shape, "w": LAYER.w.shape, "bias": (6,), "residual": LAYER.dy.shape}[name]
+    given = memory[: np.prod(shape)].reshape(shape).view(own)
+    out = memory[5:305].reshape(LAYER.dy.shape).view(of_out)
+    assert_refused(ValueError, "overlaps", out=out, **{name: given})
+
+
+def test_conv_backward_writes_nothing_unless_all_is_well():
+    x, w, dy = LAYER.operands().values()
+    dx, dw = nans(x.shape), nans(w.shape)
+    repeated = np.lib.stride_tricks.as_strided(nans(1), (6,), (0,))
+    for db in (nans(5), dx.reshape(-1)[:6], w.reshape(-1)[:6], repeated):
+        with pytest.raises(ValueError, match=r"out|grad_bias"):
+            pyconv.conv_backward(x, w, dy, out=(dx, dw, db))
+    with pytest.raises(ValueError, match="accumulate"):
+        pyconv.conv_backward(x, w, dy, out=(dx, dw, None), accumulate=True)
+    with pytest.raises(TypeError, match="out must be a triple"):
+        pyconv.conv_backward(x, w, dy, out=dx)
+    with pytest.raises(ValueError, match="needs"):
+        pyconv.conv_backward(x, w, dy, needs=(True, True))
+    assert np.isnan(dx).all()
+    assert np.isnan(dw).all()

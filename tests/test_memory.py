@@ -1,0 +1,194 @@
+"""Scratch, copies, caches, and sizes that cannot be had."""
+
+import csv
+import math
+import resource
+from importlib.resources import files
+
+import numpy as np
+import pytest
+import reference
+from support import BFLOAT16, PASSES, Layer, in_new_process, needs_linux, process_status
+
+import pyconv
+
+MIB = 2**20
+
+
+def scratch_bound(weight_shape, threads):
+    return 32 * MIB + 2 * MIB * threads + 12 * 4 * math.prod(weight_shape)
+
+
+def assert_scratch_is_bounded(x, w, dtype="float32", **geometry):
+    problem = pyconv.Problem(x, w, dtype, **geometry)
+    for threads in (1, 2, 64):
+        bound = scratch_bound(w, threads)
+        for algorithm in ("auto", "direct"):
+            assert pyconv.Handle(problem, threads, algorithm=algorithm).scratch_size() <= bound
+        for pass_ in PASSES:
+            listed = pyconv.solvers(problem, pass_, threads=threads)
+            assert max(each.scratch_size or 0 for each in listed) <= bound
+
+
+@pytest.mark.parametrize(
+    "suite", sorted((files("pyconv") / "suites").iterdir()), ids=lambda path: path.name
+)
+def test_scratch_of_the_suites_at_ten_times_the_batch(suite):
+    rows = list(csv.DictReader(suite.read_text().splitlines(), delimiter="\t"))
+    assert rows
+    for row in rows:
+        n, c, k, groups = (int(row[name]) for name in ("n", "c", "k", "groups"))
+        space, kernel, stride, dilation, before, after = (
+            [int(size) for size in row[name].split("x")]
+            for name in ("input", "kernel", "stride", "dilation", "pad_before", "pad_after")
+        )
+        assert_scratch_is_bounded(
+            (10 * n, c, *space),
+            (k, c // groups, *kernel),
+            row.get("dtype") or "float32",
+            stride=stride,
+            dilation=dilation,
+            groups=groups,
+            padding=list(zip(before, after, strict=True)),
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize(
+    ("x", "w", "geometry"),
+    [
+        ((1, 1, 256, 256, 256), (1, 1, 25, 25, 25), {"padding": "same"}),
+        ((2, 16, 64, 64, 64), (16, 1, 25, 25, 25), {"padding": "same", "groups": 16}),
+        ((1, 8, 64, 64, 64), (8, 8, 25, 25, 25), {}),
+        ((1, 1, 10**7), (1, 1, 100_000), {}),
+        ((4, 32, 10**6), (32, 1, 100_000), {"padding": "causal", "groups": 32}),
+        ((1, 64, 10**5, 10**5), (64, 64, 3, 3), {"dilation": 1000}),
+        ((10**6, 512, 7, 7), (512, 512, 3, 3), {"padding": 1}),
+        ((1, 3, 10**5, 10**5), (8, 3, 2, 2), {"stride": 5000}),
+    ],
+)
+def test_scratch_of_extreme_problems(x, w, geometry, dtype):
+    assert_scratch_is_bounded(x, w, dtype, **geometry)
+
+
+def convolve_large_tensors():
+    """Each tensor is larger than the bound, so a copy of one would show."""
+    memory = [np.ones(16 * 1030 * 1030, np.float32) for _ in range(2)]
+    before = process_status("VmHWM")
+    for dtype, layout, view in [
+        ("f4", "NCHW", lambda a: a.reshape(1, 16, 1030, 1030)),
+        ("f4", "NCHW", lambda a: a.reshape(1, 1030, 1030, 16).transpose(0, 3, 1, 2)),
+        ("f4", "NHWC", lambda a: a.reshape(1, 1030, 1030, 16)[:, 1:-1, -2:0:-1]),
+        ("f4", "NCHW8c", lambda a: a.reshape(1, 2, 1030, 1030, 8)),
+        (BFLOAT16, "NHWC", lambda a: a.reshape(2, 1030, 1030, 16)),
+    ]:
+        x, y = (view(each.view(dtype)) for each in memory)
+        w = np.zeros((16, 16, 3, 1), dtype)
+        options = {"padding": "same", "layout": layout, "threads": 2}
+        pyconv.conv(x, w, out=y, **options)
+        pyconv.conv_gemm(x, w, np.zeros((16, 16), dtype), out=y, **options)
+        pyconv.conv_backward_data(y, w, x.shape, out=x, **options)
+        pyconv.conv_backward_weight(x, y, w.shape, **options)
+    assert process_status("VmHWM") - before <= scratch_bound(w.shape, 2) < y.nbytes
+
+
+@needs_linux
+def test_no_whole_tensor_is_copied():
+    in_new_process(convolve_large_tensors)
+
+
+def convolve_many_shapes():
+    x, w = np.ones((1, 2, 202, 102), np.float32), np.ones((2, 2, 3, 3), np.float32)
+    frozen = pyconv.freeze(w)
+    for i in range(20_000):
+        if i == 5000:
+            settled = process_status("VmHWM")
+        pyconv.conv(x[..., : 3 + i % 200, : 3 + i // 200], frozen if i % 2 else w, threads=1)
+    assert process_status("VmHWM") - settled < 8 * MIB
+
+
+def make_many_large_results():
+    x, before = np.ones(2**21, np.float32), process_status("VmHWM")
+    for size in range(2**16, 2**21, 2**13):  # a gigabyte in all
+        pyconv.conv(x[:size], x[:1], threads=1)
+    assert process_status("VmHWM") - before < 160 * MIB
+
+
+@needs_linux
+@pytest.mark.parametrize("work", [convolve_many_shapes, make_many_large_results])
+def test_ever_changing_shapes_do_not_grow_the_process(work):
+    in_new_process(work)
+
+
+def cap_memory(spare):
+    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    resource.setrlimit(resource.RLIMIT_AS, (process_status("VmSize") + spare, hard))
+
+
+def ask_for_absurd_sizes():
+    one = np.ones((1, 1, 1, 1), np.float32)
+    cap_memory(256 * MIB)
+    for call in [
+        lambda: pyconv.conv(one, one, padding=10**5),
+        lambda: pyconv.conv(one, one, padding=2**31 - 1),
+        lambda: pyconv.conv(one, one, padding=2**62),
+        lambda: pyconv.conv(one, one, padding=2**22, out_layout="NCHW9999c9999c"),
+        lambda: pyconv.conv(np.broadcast_to(one, (2**30, 1, 2**15, 2**15)), one),
+        lambda: pyconv.conv(np.broadcast_to(np.uint8(1), (2**20, 1, 2**10, 2**10)), one),
+        lambda: pyconv.conv_transpose(np.ones((1, 1, 9, 9)), one, stride=2**30),
+        lambda: pyconv.conv_transpose(one, one, output_padding=10**6),
+        lambda: pyconv.conv_backward_data(one, one, (1, 1, 10**6, 10**6), stride=10**6),
+        lambda: pyconv.conv_backward_weight(one, one, (1, 1, 200_001, 200_001), padding=10**5),
+    ]:
+        with pytest.raises((ValueError, MemoryError)):
+            call()
+
+
+@needs_linux
+def test_absurd_sizes_are_refused_under_a_memory_cap():
+    in_new_process(ask_for_absurd_sizes)
+
+
+def run_out_of_scratch():
+    layer = Layer((16, 768, 4, 4), (768, 768, 3, 3))
+    handle, results = layer.bound(threads=1, algorithm="winograd")
+    cap_memory(MIB)
+    with pytest.raises(MemoryError, match="scratch"):
+        handle.execute("forward")
+    with pytest.raises(MemoryError, match="scratch"):
+        handle.execute_thread("forward", 0)
+    cap_memory(1024 * MIB)
+    assert np.isnan(results["forward"]).all()
+    handle.execute_thread("forward", 0)
+    layer.assert_right("forward", results["forward"])
+
+
+@needs_linux
+def test_a_failed_allocation_leaves_the_output_and_the_handle_as_they_were():
+    in_new_process(run_out_of_scratch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("n", "channels", "groups", "last"),
+    [(1, 1, 1, False), (2, 8, 1, False), (2, 8, 1, True), (2, 16, 16, True)],
+)
+def test_tensors_past_2_to_the_31_elements(n, channels, groups, last):
+    """All is zero but the far end, which needs the largest offsets. It takes 4 GiB."""
+    end = Layer(
+        (1, channels, 64), (channels, channels // groups, 3), "f2", padding=1, groups=groups
+    )
+    end.x[..., :2] = end.dy[..., :2] = 0
+    length = 2**31 // (n * channels) + 4096
+    shape, axes = ((n, length, channels), (0, 2, 1)) if last else ((n, channels, length), (0, 1, 2))
+    x, dy = (np.zeros(shape, np.float16).transpose(axes) for _ in range(2))
+    x[-1:, :, -64:], dy[-1:, :, -64:] = end.x, end.dy
+
+    for pass_ in PASSES[:2]:
+        result = end.run(pass_, x=x, dy=dy, out=None)
+        end.assert_right(pass_, result[-1:, :, -64:])
+        result[-1:, :, -64:] = 0
+        assert not np.bitwise_or.reduce(result.view(np.uint16), None) & 0x7FFF
+        del result
+    end.check("backward_weight", x=x, dy=dy)
+    reference.assert_close(pyconv.conv_backward_bias(dy), reference.conv_backward_bias(end.dy))

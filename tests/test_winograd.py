@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from support import PASSES, Layer, every_dtype, every_isa, every_pass, noise
+
+import pyconv
+
+
+def check_all(layer, **options):
+    for pass_ in PASSES:
+        layer.check(pass_, algorithm="winograd", **options)
+
+
+@every_isa
+@pytest.mark.parametrize(
+    "kernel", [(2, 2), (3, 3), (2, 3), (4, 4), (5, 5), (7, 7), (1, 7), (7, 1), (3, 8), (11, 6)]
+)
+def test_any_filter_size(kernel, isa):
+    check_all(Layer((2, 17, 14, 19), (18, 17, *kernel), padding=[(1, 2), (3, 0)]), isa=isa)
+
+
+@every_dtype
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((2, 16, 150), (9, 16, 41), {"padding": 20}),
+        ((1, 16, 17, 19), (16, 16, 3, 3), {"dilation": (2, 3), "padding": 2}),
+        ((1, 9, 5, 9, 10), (12, 9, 3, 3, 3), {"padding": 1}),
+        ((1, 27, 9, 10), (30, 9, 3, 3), {"groups": 3}),
+        ((3, 16, 3, 3), (16, 16, 3, 3), {}),
+        ((1, 16, 2, 2), (16, 16, 3, 3), {"padding": 5}),
+        ((1, 20, 9, 9), (20, 20, 3, 3), {"layout": "NCHW16c"}),
+        ((1, 20, 9, 9), (20, 20, 3, 3), {"layout": "NHWC", "filter_layout": "OIHW8i16o2i"}),
+        ((3, 20, 9, 9), (20, 20, 3, 3), {"layout": "CHWN", "filter_layout": "HWIO"}),
+    ],
+)
+def test_ranks_dilation_groups_and_layouts(x, w, options, dtype):
+    check_all(Layer(x, w, dtype, **options))
+
+
+@every_pass
+def test_it_is_refused_where_it_does_not_apply(pass_):
+    with pytest.raises(ValueError, match="winograd"):
+        Layer((1, 8, 9, 9), (8, 8, 1, 1), stride=2).run(pass_, algorithm="winograd")
+
+
+@pytest.mark.parametrize(
+    ("pass_", "large", "small"),
+    [("forward", "x", "w"), ("backward_data", "dy", "w"), ("backward_weight", "x", "dy")],
+)
+def test_large_finite_values_do_not_overflow_in_the_transforms(pass_, large, small):
+    layer = Layer((1, 16, 12, 12), (16, 16, 3, 3))
+    getattr(layer, large)[...] *= 5e37
+    getattr(layer, small)[...] *= 1e-10
+    layer.check(pass_, algorithm="winograd")
+
+
+@pytest.mark.parametrize("size", [3, 5, 7])
+@pytest.mark.parametrize(("channels", "groups"), [(1, 1), (3, 1), (4, 1), (3, 3), (64, 64)])
+def test_a_blur_of_a_non_negative_image_stays_non_negative(size, channels, groups):
+    image = np.maximum(noise((2, channels, 96, 96)) - 2.5, 0) * 1000
+    blur = abs(noise((channels, channels // groups, size, size)))
+    for w in (blur, pyconv.freeze(blur)):
+        assert pyconv.conv(image, w, padding="same", groups=groups).min() == 0
