@@ -9,7 +9,7 @@ from . import _tuning_file
 from ._arguments import PASSES, Pass, as_choice, as_float, as_text, is_sequence
 from ._problem import Problem, geometry_in
 from ._search import Outcome, Search
-from ._signature import signature_of
+from ._signature import SIGNATURES
 
 DEFAULT_BUDGET = 2.0
 
@@ -20,7 +20,7 @@ def tune_pass(problem: Problem, pass_: Pass, budget: float, **how: Any) -> tuple
     outcome = search.run(budget)
     key = _tuning_file.problem_key(search.geometry, search.channels_last)
     stored = _tuning_file.store(_tuning_file.cpu_model(), search.isa, key, pass_, outcome.config)
-    signature_of.cache_clear()
+    SIGNATURES.clear()
     return outcome, stored
 
 
