@@ -7,8 +7,9 @@ torch.library.register_autograd has no forward mode and fails under torch.func.g
 single-level Function does what the kernels of aten do, and so composes as they do.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +35,14 @@ def _record(ctx: Any, op: Callable[..., Any], saved: Sequence[Tensor], *argument
     # A Function turns both modes off, but the transforms around this one have yet to record.
     with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
         return _below_autograd(op, *arguments)
+
+
+@contextlib.contextmanager
+def _primals(ctx: Any) -> Iterator[list[Tensor]]:
+    """The saved tensors without their tangents, so that forward mode can be on within a jvp:
+    with it off, a forward transform around this one would silently miss the terms."""
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
 
 
 def _is_awaited(node: Any) -> bool:
@@ -79,11 +88,11 @@ def _gradients(ctx: Any, dy: Tensor | None, x: Tensor, w: Tensor, needs: list[bo
 
 
 def _crossed_gradients(
-    ctx: Any, tx: Tensor | None, tw: Tensor | None, need_dx: bool, need_dw: bool
+    ctx: Any, saved: Sequence[Tensor], tx: Tensor | None, tw: Tensor | None, needs: Sequence[bool]
 ) -> Gradients:
     """How dx moves when w moves by tw, and dw when x moves by tx."""
-    dy, x, w = ctx.saved_tensors
-    needs = [need_dx and tw is not None, need_dw and tx is not None, False]
+    dy, x, w = saved
+    needs = [needs[0] and tw is not None, needs[1] and tx is not None, False]
     return _gradients(ctx, dy, x if tx is None else tx, w if tw is None else tw, needs)
 
 
@@ -101,8 +110,8 @@ class Convolution(_SingleLevelFunction):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        x, w = ctx.saved_tensors
-        return _output_tangent(ctx, x, w, tangents[:3], ctx.output_shape)
+        with _primals(ctx) as (x, w):
+            return _output_tangent(ctx, x, w, tangents[:3], ctx.output_shape)
 
 
 class ConvolutionGradients(_SingleLevelFunction):
@@ -114,17 +123,17 @@ class ConvolutionGradients(_SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, tx: Tensor | None, tw: Tensor | None, tb: Tensor | None) -> Any:
         dy, x, w = ctx.saved_tensors
-        need_dy, need_dx, need_dw = _needs(ctx)
-        dx, dw, _ = _crossed_gradients(ctx, tx, tw, need_dx, need_dw)
+        need_dy, *needs = _needs(ctx)
+        dx, dw, _ = _crossed_gradients(ctx, (dy, x, w), tx, tw, needs)
         return _output_tangent(ctx, x, w, (tx, tw, tb), dy.shape) if need_dy else None, dx, dw, None
 
     @staticmethod
     def jvp(ctx: Any, ty: Tensor | None, tx: Tensor | None, tw: Tensor | None, _: None) -> Any:
-        dy, x, w = ctx.saved_tensors
-        # Every result needs a tangent, even one that nothing moves.
-        through_dy = _gradients(ctx, torch.zeros_like(dy) if ty is None else ty, x, w, ctx.needs)
-        crossed = _crossed_gradients(ctx, tx, tw, *ctx.needs[:2])
-        return tuple(map(_sum, zip(through_dy, crossed, strict=True)))
+        with _primals(ctx) as (dy, x, w):
+            ty = torch.zeros_like(dy) if ty is None else ty  # every result must get a tangent
+            through_dy = _gradients(ctx, ty, x, w, ctx.needs)
+            crossed = _crossed_gradients(ctx, (dy, x, w), tx, tw, ctx.needs)
+            return tuple(map(_sum, zip(through_dy, crossed, strict=True)))
 
 
 def _register(op: Callable[..., Any], function: Any) -> None:

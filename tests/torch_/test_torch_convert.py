@@ -1,0 +1,198 @@
+"""The modules, and what survives `convert`."""
+
+import copy
+import io
+import pickle
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, parametrize, prune
+from torch_checks import converted_copy, images, results, small_network, who_runs
+
+import pyconv.torch
+from pyconv.torch import convert
+
+
+def assert_same_on_pyconv(converted, model, x):
+    torch.testing.assert_close(results(converted, x), results(model, x))
+    assert who_runs(results, converted, x) == {"pyconv"}
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("padding_mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("padding", [2, "same", "valid"])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_conv_modules(rank, padding_mode, padding, batch):
+    options = {"padding": padding, "padding_mode": padding_mode, "dtype": torch.float64}
+    ours, theirs = (
+        getattr(library, f"Conv{rank}d")(4, 6, (4, 3, 2)[:rank], groups=2, **options)
+        for library in (pyconv.torch, nn)
+    )
+    ours.load_state_dict(theirs.state_dict())
+    assert repr(ours) == repr(theirs)
+    assert_same_on_pyconv(ours, theirs, torch.randn(*batch, 4, *[5] * rank, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_transposed_modules_and_output_size(rank, batch):
+    theirs = getattr(nn, f"ConvTranspose{rank}d")(2, 3, 3, stride=3, output_padding=1).double()
+    ours, x = converted_copy(theirs), torch.randn(*batch, 2, *[2] * rank, dtype=torch.float64)
+    assert type(ours) is getattr(pyconv.torch, f"ConvTranspose{rank}d")
+    assert_same_on_pyconv(ours, theirs, x)
+    size = [8, 6, 7][:rank]
+    torch.testing.assert_close(ours(x, output_size=size), theirs(x, output_size=size))
+    with pytest.raises(ValueError, match="output size"):
+        ours(x, output_size=[9] * rank)
+
+
+def test_convert_keeps_modules_parameters_and_state():
+    model, x = small_network(), images()
+    original = copy.deepcopy(model)
+    before = [*model.modules(), *model.parameters()]
+    assert convert(convert(model)) is model
+    assert list(map(id, before)) == list(map(id, [*model.modules(), *model.parameters()]))
+    assert type(model[0]) is pyconv.torch.Conv2d
+    torch.testing.assert_close(model.state_dict(), original.state_dict(), rtol=0, atol=0)
+    assert_same_on_pyconv(model, original, x)
+    assert who_runs(original, x) == {"aten"}
+
+
+def test_convert_refuses_what_is_no_module():
+    with pytest.raises(TypeError, match=r"model must be a torch\.nn\.Module, got OrderedDict"):
+        convert(small_network().state_dict())
+
+
+def test_hooks_and_their_handles_survive():
+    model, fired = small_network(), []
+    handles = [
+        model[2].register_forward_pre_hook(lambda *_: fired.append("before")),
+        model[2].register_forward_hook(lambda *_: fired.append("after")),
+        model[2].register_full_backward_hook(lambda *_: fired.append("backward")),
+        model[2].weight.register_hook(lambda _: fired.append("weight")),
+    ]
+    results(convert(model), images())
+    assert sorted(fired) == ["after", "backward", "before", "weight"]
+    for handle in handles:
+        handle.remove()
+    results(model, images())
+    assert len(fired) == 4
+
+
+def test_tied_weights_stay_tied():
+    model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ConvTranspose2d(5, 3, 3)).double()
+    model[1].weight = model[0].weight
+    converted = converted_copy(model)
+    assert converted[1].weight is converted[0].weight
+    assert_same_on_pyconv(converted, model, images())
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize(
+    "reparametrize",
+    [
+        nn.utils.weight_norm,
+        parametrizations.weight_norm,
+        parametrizations.spectral_norm,
+        lambda module: prune.l1_unstructured(module, "weight", 0.5),
+    ],
+)
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_reparametrized_weights(reparametrize, kind):
+    def make():
+        torch.manual_seed(0)
+        return reparametrize(kind(3, 4, 3).double())
+
+    assert_same_on_pyconv(convert(make()), make(), images())
+
+
+def test_a_parametrized_copy_converts_alone_and_can_be_undone():
+    model, x = parametrizations.weight_norm(nn.Conv2d(3, 4, 3).double()), images()
+    converted, want = converted_copy(model), model(x)
+    parametrize.remove_parametrizations(converted, "weight")
+    assert type(converted) is pyconv.torch.Conv2d
+    torch.testing.assert_close(converted(x), want)
+    assert who_runs(model, x) == {"aten"}
+
+
+class Doubled(nn.Conv2d):
+    def forward(self, input):
+        return 2 * super().forward(input)
+
+
+class Centred(nn.Conv2d):
+    def _conv_forward(self, input, weight, bias):
+        return super()._conv_forward(input, weight - weight.mean(), bias)
+
+
+class Pointwise(nn.Conv2d):
+    def __init__(self, c, k):
+        super().__init__(c, k, 1)
+
+
+@pytest.mark.parametrize("kind", [Doubled, Centred])
+def test_a_subclass_that_computes_differently_is_left_alone(kind):
+    model, x = kind(3, 4, 3).double(), images()
+    converted = converted_copy(model)
+    assert type(converted) is kind
+    assert torch.equal(converted(x), model(x))
+
+
+def through_torch_save(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), through_torch_save]
+)
+def test_copies_stay_converted(duplicate):
+    model, x = small_network().append(Pointwise(4, 2).double()), images()
+    converted = converted_copy(model)
+    converted(x)
+    twin = duplicate(converted)
+    assert isinstance(twin[-1], Pointwise)
+    assert twin[0].weight is not converted[0].weight
+    assert_same_on_pyconv(twin, model, x)
+
+
+def test_lazy_modules_become_pyconvs():
+    model = convert(nn.Sequential(nn.LazyConv2d(4, 3), nn.LazyConvTranspose2d(2, 3)))
+    model(images().float())
+    assert list(map(type, model)) == [pyconv.torch.Conv2d, pyconv.torch.ConvTranspose2d]
+
+
+def step(model):
+    model(torch.ones(1, 3, 8, 8, dtype=torch.float64)).sum().backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+
+
+def load(model):
+    model.load_state_dict({name: -value for name, value in model.state_dict().items()})
+
+
+def write_through_data(model):
+    model[0].weight.data.mul_(2)
+
+
+def write_through_numpy(model):
+    model[0].weight.detach().numpy()[0] = 1
+
+
+@pytest.mark.parametrize("change", [step, load, write_through_data, write_through_numpy])
+def test_the_next_call_sees_new_weights(change):
+    model, x = small_network().eval(), images()
+    converted = converted_copy(model)
+    with torch.inference_mode():
+        old = converted(x)
+    change(model)
+    change(converted)
+    with torch.inference_mode():
+        torch.testing.assert_close(converted(x), model(x))
+        assert not torch.allclose(converted(x), old)
