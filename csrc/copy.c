@@ -75,14 +75,61 @@ static void copy_halves(copier *c, loops *nest, loop cols) {
     run(c, nest, kernels_of(c)->lines, loops_take_innermost(nest), cols);
   } else if (cols.count == 2 && loops_find(nest, TO, 4) >= 0) {
     copy_pairs(c, nest, cols, loops_take(nest, loops_find(nest, TO, 4)));
-  } else if (cols.count < 4) {
-    run_strided(c, nest, cols);
   } else {
+    /* An odd last column makes one more pair with its neighbour. */
     loops last = *nest;
-    last.at[TO] += (cols.count - 1) * 2, last.at[FROM] += (cols.count - 1) * from;
-    copy_pairs(c, nest, (loop){2, {2, from}}, (loop){cols.count / 2, {4, 2 * from}});
-    if (cols.count % 2) run_strided(c, &last, loops_take_innermost(&last));
+    last.at[TO] += (cols.count - 2) * 2, last.at[FROM] += (cols.count - 2) * from;
+    const loop pair = {2, {2, from}};
+    copy_pairs(c, nest, pair, (loop){cols.count / 2, {4, 2 * from}});
+    if (cols.count % 2) copy_pairs(c, &last, pair, (loop){1, {4, 2 * from}});
   }
+}
+
+typedef struct stager {
+  copier *copier;
+  loop sparse, other;
+} stager;
+
+/* Closes up a source of stride 2 in a buffer, from which any other kernel can take it. */
+static void copy_staged(char *const at[MAX_OPERANDS], void *context) {
+  enum { BUFFER = 16 * KIB, MOST = 64 };
+  _Alignas(CACHE_LINE) char buffer[BUFFER];
+  const stager *s = context;
+  const pyconv_dtype type = s->copier->move.from_type;
+  for (int64_t i = 0; i < s->sparse.count; i += MOST) {
+    move m = {buffer,
+              NULL,
+              type,
+              type,
+              .cols = min64(s->sparse.count - i, MOST),
+              .from_row = s->other.stride[FROM]};
+    m.to_row = round_up(m.cols * size_of(type), CACHE_LINE);
+    for (int64_t j = 0; j < s->other.count; j += m.rows) {
+      m.rows = min64(s->other.count - j, BUFFER / m.to_row / 32 * 32);
+      m.from = at[FROM] + i * s->sparse.stride[FROM] + j * m.from_row;
+      kernels_of(s->copier)->evens(&m);
+      loops nest = {.at = {at[TO] + i * s->sparse.stride[TO] + j * s->other.stride[TO], buffer}};
+      loops_add(&nest, (loop){m.cols, {s->sparse.stride[TO], size_of(type)}});
+      loops_add(&nest, (loop){m.rows, {s->other.stride[TO], m.to_row}});
+      copy_nest(&nest, s->copier);
+    }
+  }
+}
+
+/* Returns false unless the closest elements of the source are two apart, and enough for a vector.
+ */
+static bool copy_evens(copier *c, loops *nest) {
+  const int64_t to_size = size_of(c->move.to_type), from_size = size_of(c->move.from_type);
+  const int found = loops_find(nest, FROM, 2 * from_size);
+  if (found < 0 || nest->loop[found].count < 4 || loops_find(nest, FROM, from_size) >= 0)
+    return false;
+  const loop sparse = loops_take(nest, found);
+  const bool lines = sparse.stride[TO] == to_size;
+  const loop other =
+      lines ? loops_take_innermost(nest) : loops_take(nest, loops_find(nest, TO, to_size));
+  if (lines && to_size == from_size) run(c, nest, kernels_of(c)->evens, other, sparse);
+  else loops_run(nest, copy_staged, &(stager){c, sparse, other});
+  return true;
 }
 
 static void copy_nest(loops *nest, void *context) {
@@ -94,6 +141,7 @@ static void copy_nest(loops *nest, void *context) {
     run_strided(c, nest, loops_take_innermost(nest));
     return;
   }
+  if (copy_evens(c, nest)) return;
   const loop cols = loops_take(nest, adjacent);
   const int rows = loops_find(nest, FROM, from_size);
   if (to_size == 2 && from_size == 2) copy_halves(c, nest, cols);

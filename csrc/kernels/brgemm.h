@@ -53,7 +53,10 @@ INLINE vec tile_a(const tile_state *t, int i) {
 INLINE void tile_step(tile_state *t, int rows, int vectors) {
   vec held[MAX_VECTORS];
   if (vectors <= rows) {
-    UNROLLED for (int j = 0; j < vectors; j++) held[j] = vec_load(t->b + j * VEC_BYTES);
+    UNROLLED for (int j = 0; j < vectors; j++) {
+      held[j] = vec_load(t->b + j * VEC_BYTES);
+      IN_REGISTER(held[j]);
+    }
     UNROLLED for (int i = 0; i < rows; i++) {
       const vec a = tile_a(t, i);
       UNROLLED for (int j = 0; j < vectors; j++) {
@@ -63,7 +66,8 @@ INLINE void tile_step(tile_state *t, int rows, int vectors) {
   } else {
     UNROLLED for (int i = 0; i < rows; i++) held[i] = tile_a(t, i);
     UNROLLED for (int j = 0; j < vectors; j++) {
-      const vec b = vec_load(t->b + j * VEC_BYTES);
+      vec b = vec_load(t->b + j * VEC_BYTES);
+      if (rows > 1) IN_REGISTER(b);
       UNROLLED for (int i = 0; i < rows; i++) {
         t->sums[i][j] = multiply_add(held[i], b, t->sums[i][j]);
       }

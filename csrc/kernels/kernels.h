@@ -56,11 +56,25 @@ typedef struct gemm_kernels {
   void (*enter)(void), (*leave)(void); /* optional: around a thread's share of an execution */
 } gemm_kernels;
 
-/* Lane-wise products use `product` with A read in vectors too, and no panels:
+/* A product lane by lane: A is read in whole vectors too, and there are no panels.
  *
  *   C[i][j] (+)= sum over t and p of A_t[i][p][j] * B_t[p][j]
  *
- * They are fastest where a_row == a_step, because a load then serves several i. */
+ * It is fastest where a_row == a_step, because a load then serves several i. */
+typedef struct lane_product {
+  product product;
+  /* A_t[i][p] is zero, and is not read, unless i * a_row + p * a_step lies in this range.
+   * That is padding without a copy. a_row must be positive. SLIDE_BROADCAST ignores it. */
+  int64_t window_start, window_bytes;
+  /* Optional, for groups of channels: lane j of C takes from lane index[j] + input of A.
+   * The sum also runs over `inputs` inputs, whose B lie `b_input` apart. */
+  const int32_t *index;
+  int first_input, inputs, inputs_per_vector, outputs_per_vector;
+  int64_t b_input;
+} lane_product;
+
+#define WHOLE_WINDOW .window_start = -((int64_t)1 << 61), .window_bytes = (int64_t)1 << 62
+
 typedef enum slide_mode {
   SLIDE_VECTOR,    /* as above */
   SLIDE_BROADCAST, /* B_t[p] is one number for all j */
@@ -83,6 +97,7 @@ typedef struct transform {
   transform_kind kind;
   int points[2], terms[2]; /* along height and width; points are 1, 4 or 6 */
   int keep[2];             /* OUTPUT and TAPS store only this many of their terms */
+  int skip[2][2];          /* DATA and GRADIENT take this many first and last inputs as zeros */
   const char *from;
   char *to;
   int64_t from_stride[2], to_stride[2];
@@ -117,6 +132,7 @@ typedef struct finish {
 typedef struct move_kernels {
   void (*lines)(const move *);     /* columns adjacent on both sides */
   void (*transpose)(const move *); /* columns adjacent in `to`, rows in `from` */
+  void (*evens)(const move *);     /* like types; adjacent columns in `to`, every other in `from` */
   void (*strided)(const move *);   /* anything else */
   /* 16-bit elements. Columns are pairs, and adjacent in `to`. */
   void (*pair_lines)(const move *);     /* columns adjacent in `from` */
@@ -128,11 +144,9 @@ typedef struct vector_kernels {
   int lanes;
   int slide_rows; /* tallest register tile of `slide` */
   const gemm_kernels *gemm;
-  void (*slide)(const product *, slide_mode);
+  void (*slide)(const lane_product *, slide_mode);
   /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity. */
   bool (*transform)(const transform *);
-  /* to[r][j] = from[r][index[j]] for one vector of j; `index` ascends. Reads whole vectors. */
-  void (*spread)(const move *, const int32_t *index);
   /* totals[c] += from[r][c] over all r, where either rows or columns are adjacent. */
   void (*total)(const move *, double *totals);
   /* Whether from[r][c] is finite everywhere; columns are adjacent. */

@@ -7,6 +7,7 @@
 #define MOVE_KERNELS                                                                               \
   {.lines = move_lines,                                                                            \
    .transpose = move_transpose,                                                                    \
+   .evens = move_evens,                                                                            \
    .strided = move_strided,                                                                        \
    .finish = finish_lines,                                                                         \
    PAIR_MOVES}

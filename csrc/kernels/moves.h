@@ -90,6 +90,46 @@ static void move_lines(const move *m) {
   if (m->cols % 2) copy_elements(m->to + last, m->to_row, m->from + last, m->from_row, m->rows, 2);
 }
 
+INLINE vec load_bits(const char *p, int n, int64_t size) {
+#ifdef HAS_HALVES
+  if (size == 2) return (vec)halves_load(p, n);
+#endif
+  (void)size;
+  return load_reals(p, n);
+}
+
+INLINE void store_bits(char *p, vec v, int n, int64_t size) {
+  if (size == sizeof(real)) store_reals(p, v, n);
+#ifdef HAS_HALVES
+  else halves_store(p, (words)v, n);
+#endif
+}
+
+/* The element after the last one that is taken need not exist, and is not read. */
+INLINE void evens_of(const move *given, int64_t size) {
+  const move m = *given;
+  for (int64_t r = 0; r < m.rows; r++) {
+    char *to = m.to + r * m.to_row;
+    const char *from = m.from + r * m.from_row;
+    int64_t left = m.cols;
+    for (; left > LANES; left -= LANES, to += LANES * size, from += 2 * LANES * size) {
+      store_bits(
+          to, vec_evens(load_bits(from, LANES, size), load_bits(from + LANES * size, LANES, size)),
+          LANES, size);
+    }
+    const int spanned = 2 * (int)left - 1;
+    vec second = vec_zero();
+    if (spanned > LANES) second = load_bits(from + LANES * size, spanned - LANES, size);
+    store_bits(to, vec_evens(load_bits(from, (int)min64(spanned, LANES), size), second), (int)left,
+               size);
+  }
+}
+
+static void move_evens(const move *m) {
+  if (copies_halves(m)) evens_of(m, 2);
+  else evens_of(m, sizeof(real));
+}
+
 /* What a transpose does to the vectors that it loads. */
 typedef enum loading { LOAD_PLAIN, LOAD_PAIRS, LOAD_FLIPPED } loading;
 

@@ -3,23 +3,6 @@
 
 #include "elements.h"
 
-static void spread_lanes(const move *given, const int32_t *lanes) {
-  const move m = *given;
-  int32_t index[LANES];
-  memcpy(index, lanes, sizeof index);
-  if (index[LANES - 1] < LANES) {
-    for (int64_t r = 0; r < m.rows; r++) {
-      vec_store(m.to + r * m.to_row, vec_permute(vec_load(m.from + r * m.from_row), index));
-    }
-    return;
-  }
-  for (int64_t r = 0; r < m.rows; r++) {
-    const real *from = (const real *)(m.from + r * m.from_row);
-    real *to = (real *)(m.to + r * m.to_row);
-    UNROLLED for (int j = 0; j < LANES; j++) to[j] = from[index[j]];
-  }
-}
-
 typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
 
 /* Sixteen terms at a time are summed in `real`, and those sums in double. */
@@ -57,11 +40,15 @@ static bool all_finite(const move *m) {
   vec poison = vec_zero();
   for (int64_t r = 0; r < m->rows; r++) {
     const real *from = (const real *)(m->from + r * m->from_row);
-    vec in_row = vec_zero();
-    for (int64_t c = 0; c < m->cols; c += LANES) {
-      in_row = add_poison(in_row, load_reals(from + c, (int)min64(m->cols - c, LANES)));
+    vec even = vec_zero(), odd = vec_zero();
+    int64_t c = 0;
+    for (; c + 2 * LANES <= m->cols; c += 2 * LANES) {
+      even = add_poison(even, vec_load(from + c)),
+      odd = add_poison(odd, vec_load(from + c + LANES));
     }
-    poison += in_row;
+    for (; c < m->cols; c += LANES)
+      even = add_poison(even, load_reals(from + c, (int)min64(m->cols - c, LANES)));
+    poison += even + odd;
   }
   return lanes_are_zero(poison, LANES);
 }

@@ -15,7 +15,6 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
    .gemm = &real_gemm,                                                                             \
    .slide = slide,                                                                                 \
    .transform = transform_tile,                                                                    \
-   .spread = spread_lanes,                                                                         \
    .total = total_columns,                                                                         \
    .all_finite = all_finite,                                                                       \
    .vnni_transpose = VNNI_TRANSPOSE,                                                               \

@@ -26,6 +26,7 @@ typedef struct transform_state {
   char *to;
   int columns, rows; /* read by the first half, and stored by the second */
   int keep, lanes;   /* columns and channels stored */
+  uint64_t absent;   /* a bit for each input that counts as zero, eight to a column */
   vec middle[MAX_POINTS][MAX_POINTS];
   vec poison; /* zero while every output is finite */
 } transform_state;
@@ -39,7 +40,8 @@ INLINE void transform_columns(const transform *t, transform_state *s, transform_
     vec x[MAX_POINTS], out[MAX_POINTS];
     OPAQUE(from);
     UNROLLED for (int i = 0; i < values_in(kind, points, terms); i++) {
-      x[i] = vec_load(from + i * down);
+      x[i] = vec_zero();
+      if (!(s->absent >> (8 * j + i) & 1)) x[i] = vec_load(from + i * down);
       IN_REGISTER(x[i]);
     }
     transform_line(x, out, kind, points, terms);
@@ -90,9 +92,10 @@ INLINE void transform_axis(const transform *t, transform_state *s, int axis, tra
 
 /* Whole vectors of whole F(4x4, 3x3) tiles: with both axes constant, most of a
  * tile stays in registers. */
-INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, int64_t channels) {
+INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, int64_t channels,
+                            uint64_t absent) {
   transform_state s;
-  s.poison = vec_zero();
+  s.poison = vec_zero(), s.absent = absent;
   for (int64_t at = 0; at < channels * (int64_t)sizeof(real); at += VEC_BYTES) {
     s.from = t->from + at, s.to = t->to + at, s.lanes = LANES;
     s.columns = values_in(kind, 6, terms), s.rows = s.keep = values_out(kind, 6, terms);
@@ -102,7 +105,21 @@ INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, 
   return kind != TRANSFORM_OUTPUT || lanes_are_zero(s.poison, LANES);
 }
 
+INLINE uint64_t absent_inputs(const transform *t, transform_kind kind) {
+  if (kind != TRANSFORM_DATA && kind != TRANSFORM_GRADIENT) return 0;
+  if (!(t->skip[0][0] | t->skip[0][1] | t->skip[1][0] | t->skip[1][1])) return 0;
+  uint64_t present = ~(uint64_t)0;
+  for (int axis = 0; axis < 2; axis++) {
+    const int end = values_in(kind, t->points[axis], t->terms[axis]) - t->skip[axis][1],
+              bits = axis ? 8 : 1;
+    const uint64_t range = ~(~(uint64_t)0 << bits * end) & ~(uint64_t)0 << bits * t->skip[axis][0];
+    present &= axis ? range : range * 0x0101010101010101;
+  }
+  return ~present;
+}
+
 INLINE bool transform_as(const transform *t, transform_kind kind) {
+  const uint64_t absent = absent_inputs(t, kind);
   const int terms = kind == TRANSFORM_FILTER || kind == TRANSFORM_TAPS ? 3 : 4;
   bool whole = true, finite = true;
   for (int axis = 0; axis < 2; axis++) {
@@ -112,14 +129,15 @@ INLINE bool transform_as(const transform *t, transform_kind kind) {
   int64_t done = 0;
   if (whole) {
     done = from_points(kind) ? t->channels / LANES * LANES : t->channels;
-    finite = transform_whole(t, kind, terms, done);
+    finite = absent ? transform_whole(t, kind, terms, done, absent)
+                    : transform_whole(t, kind, terms, done, 0);
   }
   if (done >= t->channels) return finite;
   transform_state s;
   /* The first half writes all that the second reads, but the compiler cannot tell. */
   __asm__("" : "=m"(s.middle));
   s.columns = values_in(kind, t->points[1], t->terms[1]);
-  s.rows = from_points(kind) ? t->keep[0] : t->points[0], s.keep = t->keep[1];
+  s.rows = from_points(kind) ? t->keep[0] : t->points[0], s.keep = t->keep[1], s.absent = absent;
   for (; done < t->channels; done += LANES) {
     s.from = t->from + done * (int64_t)sizeof(real), s.to = t->to + done * (int64_t)sizeof(real);
     s.lanes = (int)min64(t->channels - done, LANES), s.poison = vec_zero();

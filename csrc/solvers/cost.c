@@ -28,7 +28,8 @@ static double load_factor(const job *j, bool misaligned) {
 
 /* An AMX multiply takes a cycle a row whatever its depth, and a tile load about twelve. */
 static double tile_step_cycles(double rows, double vectors) {
-  return fmax(rows * vectors, 12 * (ceil(rows / 16) + vectors));
+  const double loads = 12 * (ceil(rows / 16) + vectors);
+  return fmax(rows * vectors, loads) + (rows < 16 ? loads / 2 : 0); /* too short to hide them */
 }
 
 static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width, int64_t tallest,
@@ -42,7 +43,8 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
     const double loads = rows + vectors * load_factor(j, size.misaligned);
     step = fmax(fmax(rows * vectors, loads) * unit,
                 fmax(MULTIPLY_LATENCY, vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE));
-    step += 0.15 * loads * unit; /* loads that fit beside the multiplies still get in their way */
+    /* Loads and traffic from L2 that fit beside the multiplies still get in their way. */
+    step += 0.15 * loads * unit + 0.025 * vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE;
   }
   return tiles * ((double)size.count * (steps * step + ENTRY_CYCLES) + TILE_CYCLES +
                   2 * unit * rows * vectors);
@@ -60,11 +62,13 @@ double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size) 
   const double tiles = (double)ceil_div(size.m, j->vectors->slide_rows),
                rows = (double)size.m / tiles;
   const double unit = vector_cycles(j), depth = (double)size.depth;
+  const bool is_grouped = !size.misaligned && j->inputs * j->outputs > 1; /* loads are permuted */
   const double a_loads = sliding ? depth + ceil(depth / 4) * (rows - 1) : depth * rows;
   const double loads = a_loads * load_factor(j, size.misaligned) + depth;
   const double latency = depth * MULTIPLY_LATENCY / (long_sums ? 3 : 1);
   const double entry =
-      fmax(fmax(rows * depth, loads) * unit + 0.3 * loads * unit, latency) + ENTRY_CYCLES;
+      fmax(fmax(rows * depth, loads) * unit + (is_grouped ? 0.7 : 0.3) * loads * unit, latency) +
+      ENTRY_CYCLES;
   return CALL_CYCLES + tiles * (double)ceil_div(size.n, j->vectors->lanes) *
                            ((double)size.count * entry + TILE_CYCLES + unit * rows);
 }
@@ -78,7 +82,8 @@ double move_cycles(const job *j, move_size size) {
   const double scalar = 1.2, lane = vector_cycles(j) / j->vectors->lanes;
   const bool transposes = size.from_planar != size.to_planar && size.channels > 1;
   double each;
-  if (size.step > 1 && (size.from_planar || size.channels == 1)) each = scalar;
+  const bool sparse = size.step > 1 && (size.from_planar || size.channels == 1);
+  if (sparse && (size.step > 2 || size.scatters)) each = scalar;
   else if (transposes)
     each = fmin(scalar, 7 * lane / filled(j, size.width) / filled(j, size.channels));
   else if (size.to_planar || size.channels == 1) each = 2.5 * lane + 4.0 / (double)size.width;
@@ -86,6 +91,7 @@ double move_cycles(const job *j, move_size size) {
     each =
         2.5 * lane +
         (j->groups * j->inputs > size.channels || size.step > 1 ? 4.0 / (double)size.channels : 0);
+  if (sparse && each < scalar) each += 3 * lane + (transposes ? 4.0 / (double)size.width : 0);
   return COPY_CYCLES + each * (double)size.pixels * (double)size.channels;
 }
 
@@ -95,13 +101,9 @@ double strip_cycles(const job *j, const strip *s, int64_t channels) {
       w->step == 1 && j->axes[AXIS_W].taps == 1 && w->length == j->axes[AXIS_W].source;
   const int64_t width = whole_rows ? w->length * s->axes[AXIS_H].length
                                    : min64(w->length, max64(j->axes[AXIS_W].source, 1));
-  const move_size size = {s->segment_pixels,         width,    w->step, channels,
-                          j->traits & SOURCE_PLANAR, s->planar};
+  const move_size size = {s->segment_pixels,         width,     w->step, channels,
+                          j->traits & SOURCE_PLANAR, s->planar, false};
   return (double)s->segments * (COPY_CYCLES + move_cycles(j, size));
-}
-
-double spread_cycles(const job *j, int64_t bytes) {
-  return 2.5 * vector_cycles(j) * (double)bytes / vector_bytes(j);
 }
 
 double far_cycles(double bytes) { return bytes / FAR_BYTES_PER_CYCLE; }

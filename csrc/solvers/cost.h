@@ -20,11 +20,11 @@ double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size);
 typedef struct move_size {
   int64_t pixels, width, step, channels;
   bool from_planar, to_planar;
+  bool scatters; /* the step is on the side that is written */
 } move_size;
 
 double move_cycles(const job *j, move_size size);
 double strip_cycles(const job *j, const strip *s, int64_t channels);
-double spread_cycles(const job *j, int64_t bytes);
 
 /* Packing the whole filter once. A copy too large for L2 also travels out and back. */
 double pack_cycles(const job *j, double packed_elements, bool kept_in_cache);

@@ -44,8 +44,6 @@ static void pair_gradient(worker *w, const gradient_layout *g, view dy, const in
   dy.stride[0] = dy.stride[AXIS_W], dy.stride[1] = g->length * dy.stride[AXIS_W];
   to.stride[0] = 2 * g->row, to.blocks[0] = blocks_of(2, size), to.stride[1] = g->depth * g->row;
   copy_region(j->isa, &to, &dy, (int64_t[]){g->length, g->runs, 1, 1, count[AXIS_C]});
-  advance(&to, 0, g->length);
-  clear_region(j->isa, &to, (int64_t[]){g->depth - g->length, g->runs, 1, 1, count[AXIS_C]});
 }
 
 static void pack_gradient(worker *w, const gradient_layout *g, const box *block, columns outputs) {
@@ -56,7 +54,9 @@ static void pack_gradient(worker *w, const gradient_layout *g, const box *block,
   view to = pixel_view(w->scratch + p->gradient_at, gemm->type, r.count, g->row, g->panel_bytes);
   to.blocks[1] = blocks_of(g->panel, gemm->pack * size_of(gemm->type));
   /* Lanes that are never stored could still be slow to multiply, were they subnormal. */
-  if (outputs.count % gemm->lanes)
+  if (g->depth > g->length)
+    memset(to.data, 0, (size_t)(ceil_div(outputs.count, g->panel) * g->panel_bytes));
+  else if (outputs.count % gemm->lanes)
     memset(to.data + outputs.count / g->panel * g->panel_bytes, 0, (size_t)g->panel_bytes);
   if (gemm->pack == 1) copy_region(p->base.job.isa, &to, &dy, r.count);
   else pair_gradient(w, g, dy, r.count, to);
@@ -174,8 +174,13 @@ static double cycles(const weight_plan *p) {
   }
   const call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack,
                           false};
-  const move_size dy = {volume_of(p->blocks.size), volume_from(p->blocks.size, AXIS_H), 1,
-                        p->columns.size,           j->traits & TARGET_PLANAR,           false};
+  const move_size dy = {volume_of(p->blocks.size),
+                        volume_from(p->blocks.size, AXIS_H),
+                        1,
+                        p->columns.size,
+                        j->traits & TARGET_PLANAR,
+                        false,
+                        false};
   return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + strip_cycles(j, &s, inputs) +
          move_cycles(j, dy);
 }
@@ -207,10 +212,18 @@ static const char *propose_direct(const job *j, proposals *list) {
       j, gemm, min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), inputs),
       j->outputs, widths, 2);
   for (int i = 0; i < ranked; i++) {
+    /* A narrow panel of dy can stay in L1 beside a sliver of the strip; a wide one streams anyway.
+     */
+    const int64_t row = widths[i] * j->vectors->lanes * size_of(j->sum_type);
+    const int pixels =
+        (gemm->pack == 1 && row * 128 <= this_cpu()->l1_bytes / 2 && j->inputs >= FEW_INPUTS
+             ? 128
+             : 256) *
+        gemm->pack;
     for (int flat = taps_of(j) == 1; flat <= 1; flat++) {
       for (int planar = gemm->pack > 1; planar <= (gemm->pack > 1 || j->traits & SOURCE_PLANAR);
            planar++) {
-        propose(list, (config){{widths[i], 256 * gemm->pack, (int)inputs,
+        propose(list, (config){{widths[i], pixels, (int)inputs,
                                 (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
       }
     }

@@ -55,6 +55,18 @@ static bool lies_like(const view *v, int axis) {
   return axis < 0 ? !is_blocked(v) : runs_along(v, axis);
 }
 
+/* A dense view with `innermost` first, and the pixel axes next, so that they can merge. */
+static view dense_along(char *data, pyconv_dtype type, const int64_t count[AXES], int innermost) {
+  static const int order[] = {AXIS_W, AXIS_H, AXIS_D, AXIS_N, AXIS_C};
+  view v = {.data = data, .type = type};
+  int64_t pitch = size_of(type);
+  if (innermost >= 0) v.stride[innermost] = pitch, pitch *= count[innermost];
+  for (const int *axis = order; axis < order + AXES; axis++) {
+    if (*axis != innermost) v.stride[*axis] = pitch, pitch *= count[*axis];
+  }
+  return v;
+}
+
 void store_tile(const job *j, const view *to, const view *tile, const int64_t count[AXES],
                 const epilogue *e) {
   if (e->bias || e->addend || e->activation) {
@@ -62,11 +74,7 @@ void store_tile(const job *j, const view *to, const view *tile, const int64_t co
     const view *addend = e->addend;
     view staged;
     if (addend && !lies_like(addend, axis)) {
-      const int64_t size = size_of(j->sum_type);
-      staged = axis == AXIS_C
-                   ? pixel_view(e->staging, j->sum_type, count, count[AXIS_C] * size, size)
-                   : pixel_view(e->staging, j->sum_type, count, size,
-                                count[0] * count[1] * count[2] * count[3] * size);
+      staged = dense_along(e->staging, j->sum_type, count, axis);
       copy_region(j->isa, &staged, addend, count);
       addend = &staged;
     }

@@ -1,6 +1,7 @@
 #include "exact.h"
 
 #include "epilogue.h"
+#include "loops.h"
 
 /* Four square buffers: two operands, their product, and a sum of products. */
 enum { SIDE = 64, RUN = 256 };
@@ -38,11 +39,27 @@ static char *line_of(const view *v, const int64_t count[4], int64_t line) {
   return data;
 }
 
+typedef struct checker {
+  bool (*kernel)(const move *);
+  move move;
+  bool finite;
+} checker;
+
+static void check_lines(char *const at[MAX_OPERANDS], void *context) {
+  checker *c = context;
+  c->move.from = at[0];
+  c->finite = c->finite && c->kernel(&c->move);
+}
+
 static bool all_finite(const mender *m, const view *tile, const int64_t count[AXES]) {
-  for (int64_t line = 0; line < volume_of(count); line++) {
-    if (!is_finite(m, line_of(tile, count, line), count[AXIS_C])) return false;
-  }
-  return true;
+  loops nest = {.at = {tile->data}};
+  for (int axis = 0; axis < 4; axis++) loops_add(&nest, (loop){count[axis], {tile->stride[axis]}});
+  const loop rows = loops_take_innermost(&nest);
+  checker c = {m->job->vectors->all_finite,
+               {.rows = rows.count, .from_row = rows.stride[0], .cols = count[AXIS_C]},
+               true};
+  loops_run(&nest, check_lines, &c);
+  return c.finite;
 }
 
 static void start_sums(mender *m) {

@@ -108,3 +108,13 @@ static inline const gemm_kernels *best_gemm(const job *j) {
 static inline int64_t padded_depth(const gemm_kernels *gemm, int64_t depth) {
   return gemm->pack == 1 ? depth : round_up(depth, gemm->pack * ceil_div(depth, gemm->depth_unit));
 }
+
+/* Whether addresses in the padding could be too far from the tensor to compute. */
+static inline bool reaches_far(const job *j) {
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    const tap_axis *a = &j->axes[axis];
+    if (abs64(a->origin) + a->taps * a->dilation + a->target * a->step > 4 * a->source + 256)
+      return true;
+  }
+  return false;
+}

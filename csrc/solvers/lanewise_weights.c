@@ -6,10 +6,11 @@
  *             accumulators are the taps along h. */
 #include "copy.h"
 #include "cpu.h"
+#include "lane_groups.h"
 #include "weight_nest.h"
 
 enum { PIXELS, WIDTH, COLUMNS };
-enum { MAX_LANEWISE_INPUTS = 16, MAX_SPANNED_INPUTS = 32, MAX_TERMS = 512, TILE_LIMIT = 256 * KIB };
+enum { MAX_SPANNED_INPUTS = 32, MAX_TERMS = 512, TILE_LIMIT = 256 * KIB };
 
 static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
 
@@ -49,33 +50,36 @@ static void cut_work(weight_plan *p, bool spans_groups, int64_t inputs, int64_t 
 
 /* ---- lanewise ----------------------------------------------------------- */
 
-static bool spreads(const job *j) { return j->inputs * j->outputs > 1; }
+/* Rows of taps whose lists are held at a time. They pass over one vector's data while it is in L1.
+ */
+enum { TAP_ROWS = 8 };
 
-static strip spread_strip(worker *w, const box *block, const weight_work *work, int64_t width) {
+static strip lanes_of_source(worker *w, const box *block, const weight_work *work) {
   const weight_plan *p = plan_of(w);
   const job *j = &p->base.job;
   const columns channels = source_channels(j, work->outputs, &work->taps);
-  const strip s =
-      strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps, j->inputs * width);
-  const strip gathered = spreads(j) ? strip_at(w->scratch + p->gathered_at, j, &p->form, block,
-                                               &work->taps, channels.count)
-                                    : s;
-  strip_gather(&gathered, j, w->operands, channels);
-  if (spreads(j)) strip_spread(&s, &gathered, j, work->outputs);
+  strip s;
+  if (p->form.pads_itself &&
+      strip_in_place(&s, j, w->operands, &p->form, block, &work->taps, channels))
+    return s;
+  s = strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps,
+               round_up(channels.count, j->vectors->lanes));
+  strip_gather(&s, j, w->operands, channels);
   return s;
 }
 
-static view lanes_of_gradient(worker *w, const box *block, columns outputs, int64_t width) {
-  const job *j = &w->plan->job;
+static view lanes_of_gradient(worker *w, const box *block, columns outputs) {
+  const weight_plan *p = plan_of(w);
+  const job *j = &p->base.job;
   const region r = region_of(block, outputs);
   const view dy = view_of(w->operands->target, &r);
   const int64_t size = size_of(j->sum_type);
-  if (dy.type == j->sum_type && runs_along(&dy, AXIS_C) && width == outputs.count &&
-      dy.stride[AXIS_W] % 1024)
+  if (p->form.pads_itself && j->inputs == j->outputs && dy.type == j->sum_type &&
+      runs_along(&dy, AXIS_C))
     return dy;
-  const view copied = pixel_view(w->scratch + plan_of(w)->gradient_at, j->sum_type, r.count,
-                                 odd_lines(width * size), size);
-  if (width > outputs.count)
+  const view copied = pixel_view(w->scratch + p->gradient_at, j->sum_type, r.count,
+                                 odd_lines(outputs.count * size), size);
+  if (outputs.count % j->vectors->lanes)
     memset(copied.data, 0, (size_t)(volume_of(r.count) * copied.stride[AXIS_W]));
   copy_region(j->isa, &copied, &dy, r.count);
   return copied;
@@ -83,7 +87,9 @@ static view lanes_of_gradient(worker *w, const box *block, columns outputs, int6
 
 /* Lists the image rows in which taps (d, h) see more than padding. */
 static int64_t list_rows(const job *j, const box *block, int64_t tap_d, int64_t tap_h,
-                         const view *x, const view *dy, offset_pair *batch) {
+                         const strip *s, const view *dy, offset_pair *batch) {
+  const int64_t *x = s->pixels.stride,
+                start = strip_tap(s, j, AXIS_D, tap_d) + strip_tap(s, j, AXIS_H, tap_h);
   int64_t count = 0;
   for (int64_t n = 0; n < block->count[AXIS_N]; n++) {
     for (int64_t d = 0; d < block->count[AXIS_D]; d++) {
@@ -91,7 +97,7 @@ static int64_t list_rows(const job *j, const box *block, int64_t tap_d, int64_t 
       for (int64_t h = 0; h < block->count[AXIS_H]; h++) {
         if (!sees_source(j, AXIS_H, block->start[AXIS_H] + h, tap_h)) continue;
         batch[count++] =
-            (offset_pair){n * x->stride[AXIS_N] + d * x->stride[AXIS_D] + h * x->stride[AXIS_H],
+            (offset_pair){start + n * x[AXIS_N] + d * x[AXIS_D] + h * x[AXIS_H],
                           n * dy->stride[AXIS_N] + d * dy->stride[AXIS_D] + h * dy->stride[AXIS_H]};
       }
     }
@@ -99,85 +105,109 @@ static int64_t list_rows(const job *j, const box *block, int64_t tap_d, int64_t 
   return count;
 }
 
+typedef struct tap_row {
+  const offset_pair *batch;
+  int64_t count;
+  char *sums;
+} tap_row;
+
+static void slide_rows(const job *j, lane_product call, const tap_row *rows, int64_t row_count,
+                       const weight_work *work) {
+  const int64_t size = size_of(j->sum_type);
+  product *p = &call.product;
+  for (int64_t done = 0; done < work->outputs.count; done += call.outputs_per_vector) {
+    p->n = min64(work->outputs.count - done, call.outputs_per_vector);
+    for (const tap_row *row = rows; row < rows + row_count; row++) {
+      p->batch = row->batch, p->count = row->count;
+      for (call.first_input = 0; call.first_input < j->inputs; call.first_input++) {
+        p->c = row->sums + call.first_input * work->tile.stride[AXIS_INPUTS] + done * size;
+        j->vectors->slide(&call, SLIDE_LONG);
+      }
+    }
+    p->a += call.inputs_per_vector * size, p->b += call.outputs_per_vector * size;
+  }
+}
+
 static void accumulate_lanewise(worker *w, const weight_work *work) {
   const weight_plan *p = plan_of(w);
   const job *j = &p->base.job;
   const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
-  const int64_t width = round_up(work->outputs.count, j->vectors->lanes), *tile = work->tile.stride;
-  const strip s = spread_strip(w, &block, work, width);
-  const view dy = lanes_of_gradient(w, &block, work->outputs, width);
-  offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
-  product call = {.b = dy.data,
-                  .batch = batch,
-                  .m = taps->count[AXIS_W],
-                  .n = work->outputs.count,
-                  .depth = block.count[AXIS_W],
-                  .a_row = tap_step(&s, j, taps, AXIS_W),
-                  .a_step = s.pixels.stride[AXIS_W],
-                  .b_step = dy.stride[AXIS_W],
-                  .c_row = tile[AXIS_W],
-                  .add = work->add,
-                  .ahead = &w->ahead};
-  for (int64_t row = 0; row < taps->count[AXIS_D] * taps->count[AXIS_H]; row++) {
-    const int64_t d = row / taps->count[AXIS_H], h = row % taps->count[AXIS_H];
-    const int64_t tap_d = taps->start[AXIS_D] + d, tap_h = taps->start[AXIS_H] + h;
-    call.count = list_rows(j, &block, tap_d, tap_h, &s.pixels, &dy, batch);
-    for (int64_t input = 0; input < j->inputs; input++) {
-      call.a = s.pixels.data + strip_tap(&s, j, AXIS_D, tap_d) + strip_tap(&s, j, AXIS_H, tap_h) +
-               input * width * size_of(j->sum_type);
-      call.c = work->tile.data + input * tile[AXIS_INPUTS] + d * tile[AXIS_D] + h * tile[AXIS_H];
-      j->vectors->slide(&call, SLIDE_LONG);
+  const int64_t *tile = work->tile.stride, all_rows = taps->count[AXIS_D] * taps->count[AXIS_H];
+  const strip s = lanes_of_source(w, &block, work);
+  const view dy = lanes_of_gradient(w, &block, work->outputs);
+  const lane_groups groups = lane_groups_of(j);
+  lane_product call = lane_product_on(j, &s, &groups);
+  call.inputs = 1;
+  call.product = (product){.a = s.pixels.data,
+                           .b = dy.data,
+                           .m = taps->count[AXIS_W],
+                           .depth = block.count[AXIS_W],
+                           .a_row = tap_step(&s, j, taps, AXIS_W),
+                           .a_step = s.pixels.stride[AXIS_W],
+                           .b_step = dy.stride[AXIS_W],
+                           .c_row = tile[AXIS_W],
+                           .add = work->add,
+                           .ahead = &w->ahead};
+  for (int64_t first = 0; first < all_rows; first += TAP_ROWS) {
+    tap_row rows[TAP_ROWS];
+    offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
+    const int64_t count = min64(all_rows - first, TAP_ROWS);
+    for (int64_t i = 0; i < count; batch += rows[i++].count) {
+      const int64_t d = (first + i) / taps->count[AXIS_H], h = (first + i) % taps->count[AXIS_H];
+      rows[i] = (tap_row){
+          batch,
+          list_rows(j, &block, taps->start[AXIS_D] + d, taps->start[AXIS_H] + h, &s, &dy, batch),
+          work->tile.data + d * tile[AXIS_D] + h * tile[AXIS_H]};
     }
+    slide_rows(j, call, rows, count, work);
   }
 }
 
 static int64_t lane_channels(const weight_plan *p) {
-  return p->base.job.inputs * round_up(p->columns.size, p->base.job.vectors->lanes);
+  return round_up(gathered_channels(p), p->base.job.vectors->lanes);
 }
 
 static double gradient_cycles(const weight_plan *p, int64_t width) {
   const job *j = &p->base.job;
   return move_cycles(j, (move_size){p->block_pixels, width, 1, p->columns.size,
-                                    j->traits & TARGET_PLANAR, p->form.planar});
+                                    j->traits & TARGET_PLANAR, p->form.planar, false});
 }
 
 static double lanewise_cycles(const weight_plan *p) {
   const job *j = &p->base.job;
   const int64_t width = p->blocks.size[AXIS_W], *taps = p->tiles.size;
-  const call_size size = {taps[AXIS_W], p->columns.size, p->block_pixels / width, width, false};
-  const double calls = (double)(volume_of(taps) / taps[AXIS_W]) * inside_share(&j->axes[AXIS_D]) *
-                       inside_share(&j->axes[AXIS_H]);
+  const call_size size = {taps[AXIS_W], j->vectors->lanes, p->block_pixels / width, width, false};
+  double calls =
+      (double)(volume_of(taps) / taps[AXIS_W] * ceil_div(p->columns.size, p->column_unit));
+  calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]);
   const strip s = largest_strip(p, gathered_channels(p));
-  const double spread = spreads(j) ? spread_cycles(j, largest_strip(p, lane_channels(p)).bytes) : 0;
-  return calls * slide_cycles(j, slides(&j->axes[AXIS_W]), true, size) +
-         strip_cycles(j, &s, s.channels) + spread +
-         gradient_cycles(p, volume_from(p->blocks.size, AXIS_H));
+  const bool in_place =
+      p->form.pads_itself && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR);
+  const double copies = in_place ? 0
+                                 : strip_cycles(j, &s, s.channels) +
+                                       gradient_cycles(p, volume_from(p->blocks.size, AXIS_H));
+  return calls * slide_cycles(j, slides(&j->axes[AXIS_W]), true, size) + copies;
 }
 
 static void reserve_lanewise(weight_plan *p) {
-  const job *j = &p->base.job;
   int64_t *total = &p->base.thread_bytes;
   p->strip_at = reserve(total, largest_strip(p, lane_channels(p)).bytes);
-  if (spreads(j)) p->gathered_at = reserve(total, largest_strip(p, gathered_channels(p)).bytes);
-  p->gradient_at = reserve(
-      total, p->block_pixels * odd_lines(lane_channels(p) / j->inputs * size_of(j->sum_type)));
-  p->batch_at =
-      reserve(total, p->block_pixels / p->blocks.size[AXIS_W] * (int64_t)sizeof(offset_pair));
+  p->gradient_at =
+      reserve(total, p->block_pixels * odd_lines(p->columns.size * size_of(p->base.job.sum_type)));
+  p->batch_at = reserve(total, TAP_ROWS * p->block_pixels / p->blocks.size[AXIS_W] *
+                                   (int64_t)sizeof(offset_pair));
 }
 
 static const char *propose_lanewise(const job *j, proposals *list) {
-  if (j->inputs > MAX_LANEWISE_INPUTS) return "groups have more than 16 input channels";
-  const int64_t lanes = j->vectors->lanes,
-                growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 4);
-  for (int64_t most = 128; most >= lanes; most /= 2) {
-    const int64_t columns = even_piece(j->groups * j->outputs, most, lanes);
-    const int64_t pixels =
-        clamp64(this_cpu()->l2_bytes / 8 / (columns * j->inputs * size_of(j->sum_type)) / growth,
-                16, MAX_TERMS);
-    propose(list,
-            (config){{(int)pixels, (int)(j->axes[AXIS_H].taps > 1 ? max64(pixels / 8, 28) : pixels),
-                      (int)columns}});
-  }
+  if (lanewise_obstacle(j)) return lanewise_obstacle(j);
+  const int64_t growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 4);
+  const int64_t columns = even_piece(j->groups * j->outputs, j->traits & SOURCE_PLANAR ? 32 : 192,
+                                     lane_groups_of(j).outputs);
+  const int64_t pixels =
+      clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16, MAX_TERMS);
+  propose(list,
+          (config){{(int)pixels, (int)(j->axes[AXIS_H].taps > 1 ? max64(pixels / 8, 56) : pixels),
+                    (int)columns}});
   return NULL;
 }
 
@@ -185,9 +215,12 @@ static const char *prepare_lanewise(plan *base) {
   static const weight_method method = {accumulate_lanewise, weight_prefetch_pixels, lanewise_cycles,
                                        reserve_lanewise};
   weight_plan *p = (weight_plan *)base;
-  p->method = &method, p->column_unit = base->job.vectors->lanes;
-  p->form = (strip_form){.type = base->job.sum_type, .run_axis = AXIS_W, .even_taps = true};
-  cut_work(p, true, base->job.inputs, MAX_TERMS, 1);
+  const job *j = &base->job;
+  p->method = &method, p->column_unit = lane_groups_of(j).outputs;
+
+  p->form = (strip_form){
+      .type = j->sum_type, .run_axis = AXIS_W, .even_taps = true, .pads_itself = fills_vectors(j)};
+  cut_work(p, true, j->inputs, MAX_TERMS, 1);
   const char *reason = weight_fit_strip(p, lane_channels(p));
   return reason ? reason : weight_prepare(p);
 }
@@ -258,26 +291,27 @@ static void accumulate_rowwise(worker *w, const weight_work *work) {
   strip_gather(&s, j, w->operands, channels);
   strip_clear_tails(&s);
   const view dy = rows_of_gradient(w, &block, work->outputs);
-  product call = {.m = taps->count[axis],
-                  .n = j->vectors->lanes,
-                  .a_row = tap_step(&s, j, taps, axis),
-                  .c_row = tile[axis],
-                  .add = work->add,
-                  .ahead = &w->ahead};
-  list_vectors(j, &block, &s.pixels, &dy, (offset_pair *)(w->scratch + p->batch_at), &call);
+  lane_product lanes = {WHOLE_WINDOW, .product = {.m = taps->count[axis],
+                                                  .n = j->vectors->lanes,
+                                                  .a_row = tap_step(&s, j, taps, axis),
+                                                  .c_row = tile[axis],
+                                                  .add = work->add,
+                                                  .ahead = &w->ahead}};
+  product *call = &lanes.product;
+  list_vectors(j, &block, &s.pixels, &dy, (offset_pair *)(w->scratch + p->batch_at), call);
   for (int64_t k = 0; k < work->outputs.count; k++) {
-    call.b = dy.data + k * dy.stride[AXIS_C];
+    call->b = dy.data + k * dy.stride[AXIS_C];
     for (int64_t input = 0; input < taps->count[AXIS_INPUTS]; input++) {
       const char *plane =
           s.pixels.data + (((first + k) / j->outputs - first / j->outputs) * j->inputs + input) *
                               s.pixels.stride[AXIS_C];
       for (int64_t d = 0; d < taps->count[AXIS_D]; d++) {
         for (int64_t i = 0; i < taps->count[other]; i++) {
-          call.a = plane + strip_tap(&s, j, AXIS_D, taps->start[AXIS_D] + d) +
-                   strip_tap(&s, j, other, taps->start[other] + i);
-          call.c = work->tile.data + k * tile[AXIS_OUTPUTS] + input * tile[AXIS_INPUTS] +
-                   d * tile[AXIS_D] + i * tile[other];
-          j->vectors->slide(&call, SLIDE_TOTAL);
+          call->a = plane + strip_tap(&s, j, AXIS_D, taps->start[AXIS_D] + d) +
+                    strip_tap(&s, j, other, taps->start[other] + i);
+          call->c = work->tile.data + k * tile[AXIS_OUTPUTS] + input * tile[AXIS_INPUTS] +
+                    d * tile[AXIS_D] + i * tile[other];
+          j->vectors->slide(&lanes, SLIDE_TOTAL);
         }
       }
     }

@@ -3,13 +3,16 @@
 #include "cpu.h"
 #include "loops.h"
 
-void prefetch_plan(plan *p) {
+void prefetch_plan(plan *p, bool light) {
   const job *j = &p->job;
   double sources = (double)(j->groups * j->inputs), targets = (double)(j->groups * j->outputs);
   for (int axis = 0; axis < 4; axis++)
     sources *= (double)j->axes[axis].source, targets *= (double)j->axes[axis].target;
   const int64_t l2 = this_cpu()->l2_bytes;
-  if ((sources + targets + (double)weights_of(j)) * (double)size_of(j->type) < (double)l2) return;
+
+  if ((sources + targets + (double)weights_of(j)) * (double)size_of(j->type) <
+      (double)l2 * (light ? 12 : 1))
+    return;
   /* More than this would push out what the kernel is working on. */
   p->lookahead_lines = l2 / 3 / CACHE_LINE;
   p->lookahead_at = reserve(&p->thread_bytes, p->lookahead_lines * (int64_t)sizeof(char *));

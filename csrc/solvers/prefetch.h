@@ -4,8 +4,9 @@
 #include "region.h"
 #include "solver.h"
 
-/* Reserves the list, unless the job's tensors fit in cache anyway. */
-void prefetch_plan(plan *p);
+/* Reserves the list, unless the job's tensors are in cache anyway. Where the arithmetic
+ * is `light`, listing the lines costs more than fetching them from L3 does. */
+void prefetch_plan(plan *p, bool light);
 
 static inline bool prefetches(const worker *w) { return w->plan->lookahead_lines > 0; }
 

@@ -14,6 +14,17 @@ bool clip_region(const job *j, side which, region *r, int64_t skipped[4]) {
   return true;
 }
 
+void gather_inside(const job *j, const operands *o, side which, const view *to,
+                   const region *from) {
+  region inside = *from;
+  int64_t skipped[4];
+  if (!clip_region(j, which, &inside, skipped)) return;
+  view part = *to;
+  for (int axis = 0; axis < 4; axis++) advance(&part, axis, skipped[axis]);
+  const view pixels = view_of(which == SOURCE ? o->source : o->target, &inside);
+  copy_region(j->isa, &part, &pixels, inside.count);
+}
+
 void gather(const job *j, const operands *o, side which, const view *to, const region *from) {
   region inside = *from;
   int64_t skipped[4], count[AXES];
@@ -35,8 +46,7 @@ void gather(const job *j, const operands *o, side which, const view *to, const r
     }
     count[axis] = inside.count[axis];
   }
-  const view pixels = view_of(which == SOURCE ? o->source : o->target, &inside);
-  copy_region(j->isa, &rest, &pixels, count);
+  gather_inside(j, o, which, &rest, &inside);
 }
 
 view filter_view(const job *j, const view *filter, const box *taps, int64_t output) {

@@ -30,6 +30,9 @@ bool clip_region(const job *j, side which, region *r, int64_t skipped[4]);
 
 void gather(const job *j, const operands *o, side which, const view *to, const region *from);
 
+/* The same, leaving `to` as it is where the region sticks out. */
+void gather_inside(const job *j, const operands *o, side which, const view *to, const region *from);
+
 /* The part of the job's filter for a box of inputs and taps, and outputs of one group. */
 view filter_view(const job *j, const view *filter, const box *taps, int64_t output);
 

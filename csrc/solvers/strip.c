@@ -1,7 +1,5 @@
 #include "strip.h"
 
-#include "copy.h"
-
 /* Two cache lines after each plane: AMX rounds a sum's length up by less than that. */
 enum { PLANE_TAIL = 2 * CACHE_LINE };
 
@@ -83,8 +81,10 @@ static void set_walk(strip *s, const job *j, int axis, int64_t stride) {
 
 strip strip_at(char *data, const job *j, const strip_form *form, const box *block, const box *taps,
                int64_t channels) {
-  strip s = {
-      .pixels = {.data = data, .type = form->type}, .channels = channels, .planar = form->planar};
+  strip s = {.pixels = {.data = data, .type = form->type},
+             .channels = channels,
+             .planar = form->planar,
+             WHOLE_WINDOW};
   lay_axes(&s, j, form->mode, block, taps);
   const int64_t size = size_of(form->type), line = channels * size;
   /* Pixels 512 bytes apart would share an eighth of L1's sets. */
@@ -119,17 +119,30 @@ bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form 
   const view *source = &o->source;
   if (source->type != form->type || !runs_along(source, form->planar ? AXIS_W : AXIS_C))
     return false;
+  if (form->pads_itself && (source->stride[AXIS_W] <= 0 || reaches_far(j))) return false;
   *s = (strip){.pixels = *source, .channels = channels.count, .planar = form->planar};
   lay_axes(s, j, (strip_mode[4]){STRIP_DENSE}, block, taps);
   for (int axis = 0; axis < 4; axis++) {
     const strip_axis *a = &s->axes[axis];
-    if (a->first < 0 || a->first + a->length > j->axes[axis].source) return false;
+    if (!form->pads_itself && (a->first < 0 || a->first + a->length > j->axes[axis].source))
+      return false;
     advance(&s->pixels, axis, a->first);
     s->axes[axis].stride = source->stride[axis];
     if (block->count[axis] > 1) s->pixels.stride[axis] *= j->axes[axis].step;
   }
   advance(&s->pixels, AXIS_C, channels.first);
+  s->window_start = -s->axes[AXIS_W].first * source->stride[AXIS_W];
+  s->window_bytes = j->axes[AXIS_W].source * source->stride[AXIS_W];
   return evenly_strided(&s->pixels, block->count, form->run_axis);
+}
+
+/* Padding columns of a plane, and filler channels, are single elements far apart.
+ * One sweep over the whole strip clears them sooner. */
+static bool has_scattered_zeros(const strip *s, const job *j, columns channels) {
+  const strip_axis *w = &s->axes[AXIS_W];
+  const int64_t last = w->first + (w->segments - 1) * w->spacing + (w->length - 1) * w->step;
+  return s->channels > channels.count ||
+         (s->planar && (w->first < 0 || last >= j->axes[AXIS_W].source));
 }
 
 void strip_gather(const strip *s, const job *j, const operands *o, columns channels) {
@@ -139,18 +152,16 @@ void strip_gather(const strip *s, const job *j, const operands *o, columns chann
     from.count[axis] = s->axes[axis].length, from.step[axis] = s->axes[axis].step;
     to.stride[axis] = s->axes[axis].stride;
   }
+  const bool cleared = has_scattered_zeros(s, j, channels);
+  if (cleared) memset(s->pixels.data, 0, (size_t)s->bytes);
   for (int64_t segment = 0; segment < s->segments; segment++) {
     to.data = s->pixels.data + segment * s->axes[AXIS_W].segment_stride;
     for (int64_t axis = AXIS_W, rest = segment; axis >= AXIS_N; rest /= s->axes[axis--].segments) {
       from.start[axis] =
           s->axes[axis].first + rest % s->axes[axis].segments * s->axes[axis].spacing;
     }
-    gather(j, o, SOURCE, &to, &from);
-    if (s->channels == channels.count) continue;
-    region filler = from;
-    filler.count[AXIS_C] = s->channels - channels.count;
-    advance(&to, AXIS_C, channels.count);
-    clear_region(j->isa, &to, filler.count);
+    if (cleared) gather_inside(j, o, SOURCE, &to, &from);
+    else gather(j, o, SOURCE, &to, &from);
   }
 }
 
@@ -159,26 +170,4 @@ void strip_clear_tails(const strip *s) {
                 pitch = s->pixels.stride[AXIS_C];
   for (int64_t plane = 0; plane < s->bytes; plane += pitch)
     memset(s->pixels.data + plane + used, 0, PLANE_TAIL);
-}
-
-void strip_spread(const strip *spread, const strip *gathered, const job *j, columns outputs) {
-  const int64_t lanes = j->vectors->lanes, size = size_of(j->sum_type),
-                width = round_up(outputs.count, lanes);
-  const int64_t last = outputs.first + outputs.count - 1, first_group = outputs.first / j->outputs;
-  move m = {.rows = spread->segment_pixels * spread->segments,
-            .to_row = spread->axes[AXIS_W].stride,
-            .from_row = gathered->axes[AXIS_W].stride};
-  for (int64_t column = 0; column < width; column += lanes) {
-    const int64_t group = (outputs.first + column) / j->outputs;
-    int32_t index[CACHE_LINE / sizeof(float)];
-    for (int lane = 0; lane < lanes; lane++) {
-      index[lane] =
-          (int32_t)((min64(outputs.first + column + lane, last) / j->outputs - group) * j->inputs);
-    }
-    for (int64_t input = 0; input < j->inputs; input++) {
-      m.from = gathered->pixels.data + ((group - first_group) * j->inputs + input) * size;
-      m.to = spread->pixels.data + (input * width + column) * size;
-      j->vectors->spread(&m, index);
-    }
-  }
 }

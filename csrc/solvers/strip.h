@@ -19,7 +19,8 @@ typedef struct strip_form {
   pyconv_dtype type;
   bool planar;  /* each channel is a plane of pixels; otherwise each pixel is a line of channels */
   int run_axis; /* the pixels from this axis to w are evenly strided: one kernel call's worth */
-  bool even_taps; /* the taps of each axis must be evenly strided */
+  bool pads_itself; /* the kernel skips rows of padding, and takes a window along w */
+  bool even_taps;   /* the taps of each axis must be evenly strided */
   strip_mode mode[4];
 } strip_form;
 
@@ -36,6 +37,8 @@ typedef struct strip {
   int64_t channels; /* with any zeros that fill the last pair or vector */
   int64_t segment_pixels, segments, bytes;
   bool planar;
+  /* In place and unpadded, only these bytes of each row exist, counted from `pixels`. */
+  int64_t window_start, window_bytes;
 } strip;
 
 /* Fills in the modes that take the least memory for blocks and tap boxes of this size. */
@@ -48,8 +51,8 @@ strip strip_bound(const job *j, const strip_form *form, const grid *blocks, cons
 strip strip_at(char *data, const job *j, const strip_form *form, const box *block, const box *taps,
                int64_t channels);
 
-/* Makes the source itself serve as the strip, if the block needs no padding and lies as `form`
- * asks. */
+/* Makes the source itself serve as the strip, if the block needs no padding, or the kernel pads it,
+ * and it lies as `form` asks. */
 bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form *form,
                     const box *block, const box *taps, columns channels);
 
@@ -66,11 +69,3 @@ void strip_gather(const strip *s, const job *j, const operands *o, columns chann
 
 /* Zeroes what follows each plane, for kernels that multiply a little beyond it. */
 void strip_clear_tails(const strip *s);
-
-/* Lane-wise kernels need each output's own input in that output's lane. For groups of
- * several channels, `spread` is a strip of `inputs` copies of the outputs' lanes:
- *
- *   source  a0 a1 b0 b1  ->  a0 a0 b0 b0 | a1 a1 b1 b1
- *
- * It is filled from `gathered`, a strip of the same block in the source's own channels. */
-void strip_spread(const strip *spread, const strip *gathered, const job *j, columns outputs);

@@ -90,7 +90,7 @@ static void find_weights(worker *w, int64_t chunk, tap_work *work) {
  * taps that lie differently would be grouped into different steps, and change the bits. */
 static bool may_read_in_place(const tap_plan *p, int64_t channels) {
   const tap_settings *s = &p->settings;
-  if (s->method->planar || s->method->spreads) return false;
+  if (s->method->planar || s->method->spans_groups) return s->pads_itself;
   return s->gemm->pack == 1 ||
          (taps_of(&p->base.job) == 1 && padded_depth(s->gemm, channels) == channels);
 }
@@ -104,24 +104,15 @@ static strip find_strip(worker *w, int64_t chunk, const tap_work *work, bool hel
       strip_in_place(&s, j, w->operands, &p->form, &work->block, &work->taps, channels))
     return s;
   char *data = w->scratch + p->strips_at + (p->resident ? chunk * p->strip_bytes : 0);
-  s = strip_at(data, j, &p->form, &work->block, &work->taps,
-               strip_channels(p, channels.count, work->outputs.count));
-  if (held) return s;
-  if (p->settings.method->spreads && j->inputs * j->outputs > 1) {
-    const strip gathered = strip_at(w->scratch + p->gathered_at, j, &p->form, &work->block,
-                                    &work->taps, channels.count);
-    strip_gather(&gathered, j, w->operands, channels);
-    strip_spread(&s, &gathered, j, work->outputs);
-  } else {
-    strip_gather(&s, j, w->operands, channels);
-  }
+  s = strip_at(data, j, &p->form, &work->block, &work->taps, strip_channels(p, channels.count));
+  if (!held) strip_gather(&s, j, w->operands, channels);
   return s;
 }
 
 /* Consecutive tasks share a source: all those of a block and a group, or of a block
  * and a range where ranges span groups. */
 static int64_t tasks_per_source(const tap_plan *p) {
-  const bool by_range = p->settings.method->spreads || p->columns.span > p->base.job.outputs;
+  const bool by_range = p->columns.span > p->base.job.outputs;
   return volume_of(p->phases) * (by_range ? 1 : p->columns.parts);
 }
 
@@ -244,7 +235,8 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
   if (p->fold > 1) unfold(p, &kept, &result);
   if (prefetches(w)) {
     prefetch_clear(w);
-    sink_prefetch(s, &kept, in_place);
+    /* A GEMM tile is long enough to fetch its own lines of C. */
+    sink_prefetch(s, &kept, in_place && !p->settings.method->spans_groups);
     prefetch_next_source(w, task);
     prefetch_over(w, multiplies_of(p, &work, p->chunks.extent));
   }

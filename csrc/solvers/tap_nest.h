@@ -31,7 +31,7 @@ typedef struct tap_work {
 typedef struct tap_method {
   bool planar;       /* strips and tiles; lanes then run along the width */
   bool spans_groups; /* a range of columns may hold several groups */
-  bool spreads;      /* strips hold an input in each output's lane */
+
   void (*multiply)(worker *, const tap_work *);
   /* Of `multiply` on the largest block and range, for one chunk with this many taps on each axis.
    */
@@ -47,8 +47,9 @@ typedef struct tap_settings {
   int vectors;
   int64_t panel; /* columns packed side by side */
   int64_t pixels, width, columns, depth;
-  bool flat; /* one kernel call runs on across image rows */
-  bool fold; /* phases along w become columns */
+  bool flat;        /* one kernel call runs on across image rows */
+  bool fold;        /* phases along w become columns */
+  bool pads_itself; /* see strip_form */
   packing packing;
 } tap_settings;
 
@@ -64,7 +65,7 @@ struct tap_plan {
   bool resident;       /* scratch holds the strips of all chunks */
   bool fetches_filter; /* tasks read a large filter where the user keeps it */
   int64_t strip_bytes, chunk_bytes;
-  int64_t strips_at, gathered_at, weights_at, tile_at, offsets_at, batch_at;
+  int64_t strips_at, weights_at, tile_at, offsets_at, batch_at;
   sink_plan sink;
 };
 
@@ -78,9 +79,10 @@ int64_t tap_fold_factor(const job *j);
 /* ---- For tap_nest.c and tap_plan.c -------------------------------------- */
 
 /* The channels of a chunk's strip, given those that it takes from the source. */
-static inline int64_t strip_channels(const tap_plan *p, int64_t gathered, int64_t outputs) {
-  const job *j = &p->base.job;
-  if (p->settings.method->spreads) return j->inputs * round_up(outputs, j->vectors->lanes);
+static inline int64_t strip_channels(const tap_plan *p, int64_t gathered) {
+  const tap_method *method = p->settings.method;
+  if (method->spans_groups && !method->planar)
+    return round_up(gathered, p->base.job.vectors->lanes);
   return padded_depth(p->settings.gemm, gathered);
 }
 

@@ -85,16 +85,8 @@ static strip largest_strip(const tap_plan *p, int64_t channels) {
   return strip_bound(&p->base.job, &p->form, &p->blocks, &p->chunks, channels);
 }
 
-static bool spreads(const tap_plan *p) {
-  return p->settings.method->spreads && p->base.job.inputs * p->base.job.outputs > 1;
-}
-
 static int64_t strip_bytes(const tap_plan *p) {
-  return largest_strip(p, strip_channels(p, gathered_channels(p), p->columns.size)).bytes;
-}
-
-static int64_t gathered_bytes(const tap_plan *p) {
-  return spreads(p) ? largest_strip(p, gathered_channels(p)).bytes : 0;
+  return largest_strip(p, strip_channels(p, gathered_channels(p))).bytes;
 }
 
 static int64_t tile_pixels(const tap_plan *p) { return volume_of(p->blocks.size) * p->interleave; }
@@ -113,7 +105,7 @@ static const char *fit_scratch(tap_plan *p) {
     cut_blocks(p, pixels);
     strip_choose_modes(&p->base.job, &p->form, &p->blocks, &p->chunks);
     const bool tile_fits = tile_bytes(p) <= TILE_LIMIT;
-    if (tile_fits && strip_bytes(p) + gathered_bytes(p) <= STRIP_LIMIT) return NULL;
+    if (tile_fits && strip_bytes(p) <= STRIP_LIMIT) return NULL;
     if (pixels > enough) pixels = min64(pixels, volume_of(p->blocks.size)) * 2 / 3;
     else if (tile_fits && volume_from(p->chunks.size, AXIS_D) > 1)
       p->chunks = halve_taps(&p->chunks);
@@ -178,11 +170,9 @@ static double estimate(const tap_plan *p) {
   const strip largest = largest_strip(p, gathered_channels(p));
   double gathers =
       strips_stay(p) ? (spans_groups(p) ? ranges : (double)j->groups) : ranges * phases;
-  if (taps_of(j) == 1 && same_type && !planar && !s->method->spreads &&
-      !(j->traits & SOURCE_PLANAR))
-    gathers = 0;
-  double per_strip = strip_cycles(j, &largest, gathered_channels(p));
-  if (spreads(p)) per_strip += spread_cycles(j, strip_bytes(p));
+  const bool needs_no_padding = s->method->spans_groups ? s->pads_itself : taps_of(j) == 1;
+  if (needs_no_padding && same_type && !planar && !(j->traits & SOURCE_PLANAR)) gathers = 0;
+  const double per_strip = strip_cycles(j, &largest, gathered_channels(p));
 
   const bool target_planar = j->traits & TARGET_PLANAR && !j->matrix_columns;
   const int64_t gaps = j->axes[AXIS_W].phases / p->interleave, width = p->blocks.size[AXIS_W];
@@ -192,7 +182,8 @@ static double estimate(const tap_plan *p) {
                             gaps,
                             p->columns.size / p->fold,
                             gaps > 1 ? planar || target_planar : planar,
-                            target_planar};
+                            target_planar,
+                            true};
   const bool in_place =
       planar == target_planar && j->type == j->sum_type && p->fold == 1 && !(planar && gaps > 1);
   const double per_tile = 400 + (in_place ? 0 : move_cycles(j, stored));
@@ -230,7 +221,7 @@ static void reserve_scratch(tap_plan *p) {
   p->strip_bytes = round_up(strip_bytes(p), CACHE_LINE);
   p->resident = strips_stay(p);
   p->strips_at = reserve(&base->thread_bytes, p->strip_bytes * (p->resident ? p->chunks.total : 1));
-  p->gathered_at = reserve(&base->thread_bytes, gathered_bytes(p));
+
   p->tile_at = reserve(&base->thread_bytes, tile_bytes(p));
   const int64_t listed =
       s->method->spans_groups ? inputs : 1; /* a GEMM takes inputs as its depth */
@@ -238,7 +229,7 @@ static void reserve_scratch(tap_plan *p) {
   p->batch_at = reserve(&base->thread_bytes, listed * taps * (int64_t)sizeof(offset_pair));
   base->cycles +=
       (double)p->blocks.total * sink_reserve(base, &p->sink, tile_pixels(p), p->columns.size);
-  prefetch_plan(base);
+  prefetch_plan(base, s->method->spans_groups);
   p->fetches_filter = s->packing != PACK_SHARED &&
                       2 * weights_of(&base->job) * size_of(base->job.type) > this_cpu()->l2_bytes;
 }
@@ -266,8 +257,10 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   if (settings->fold && p->fold == 1) return "no phases can be folded";
   if (p->fold > 1) fold_job(p);
   base->gemm = settings->gemm;
-  p->form = (strip_form){
-      .type = settings->gemm->type, .planar = settings->method->planar, .run_axis = run_axis_of(p)};
+  p->form = (strip_form){.type = settings->gemm->type,
+                         .planar = settings->method->planar,
+                         .run_axis = run_axis_of(p),
+                         .pads_itself = settings->pads_itself};
   cut_columns(p, settings->columns);
   cut_chunks(p);
   count_phases(p);

@@ -209,7 +209,7 @@ const char *weight_prepare(weight_plan *p) {
   if (p->may_leak) p->exact_at = exact_reserve(base);
   if (p->has_partials) p->partials_at = reserve(&base->shared_bytes, p->splits * p->partial_bytes);
   p->method->reserve(p);
-  prefetch_plan(base);
+  prefetch_plan(base, !base->gemm && p->pixel_blocks);
 
   add_phase(base, sum_task, task_count(p), ALWAYS);
   if (p->has_partials) {

@@ -320,7 +320,7 @@ static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
   p->exact_at = exact_reserve(base);
   base->cycles =
       (double)t->blocks.total * sink_reserve(base, &p->sink, block_pixels(p), p->columns.size);
-  prefetch_plan(base);
+  prefetch_plan(base, false);
   return NULL;
 }
 
@@ -339,13 +339,13 @@ static double estimate(const winograd_plan *p) {
     range += (double)patch_count(&targets) *
              move_cycles(j, (move_size){volume_of(targets.region.count),
                                         min64(targets.region.count[AXIS_W], j->axes[AXIS_W].target),
-                                        1, columns, false, j->traits & TARGET_PLANAR});
+                                        1, columns, false, j->traits & TARGET_PLANAR, false});
   }
   /* What does not stay in L2 streams through it, partly behind the multiplies. */
   const double source_bytes = (double)(p->chunks * t->chunk_bytes),
                sums_bytes = (double)(t->planes * p->sums_plane);
-  if (source_bytes + sums_bytes > l2 / 2) range += 0.25 * far_cycles(source_bytes);
-  if (sums_bytes > l2 / 2) range += 0.5 * far_cycles(sums_bytes) * (double)p->chunks;
+  if (source_bytes + sums_bytes > 0.6 * l2) range += 0.25 * far_cycles(source_bytes + sums_bytes);
+  if (sums_bytes > 0.6 * l2) range += 0.3 * far_cycles(sums_bytes) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
                ranges = (double)j->outputs / (double)columns;
   double cycles = blocks * (double)j->groups * (source_cycles(j, t, j->inputs) + ranges * range);
@@ -358,7 +358,8 @@ static double estimate(const winograd_plan *p) {
                                                          (double)(lanes * t->planes));
   if (p->in_task) return cycles + (double)t->blocks.total * making;
   if (filter_bytes > l2 / 2)
-    cycles += (b.count < 24 ? 0.7 : 0.35) * (double)t->blocks.total * far_cycles(filter_bytes);
+    cycles += (b.count < 12 || filter_bytes > 16 * MIB ? 0.7 : 0.15) * (double)t->blocks.total *
+              far_cycles(filter_bytes);
   return cycles + making;
 }
 
@@ -414,7 +415,7 @@ static const char *propose_winograd(const job *j, proposals *list) {
       min64(round_up(j->outputs, lanes), round_up(planes > 6 ? 48 : 128, vectors * lanes));
   for (int64_t share = 4; share >= 2; share /= 2) {
     const int tiles =
-        (int)clamp64(l2 / share / (point * max64(columns, min64(j->inputs, 64))), 12, 96);
+        (int)clamp64(l2 / share / (point * max64(columns, min64(j->inputs, 64))), 14, 96);
     propose_points(j, list, (config){{0, 0, vectors, tiles, (int)columns, MAX_DEPTH, false}});
   }
   if (j->traits & FILTER_FROZEN) return NULL;
@@ -422,7 +423,7 @@ static const char *propose_winograd(const job *j, proposals *list) {
   const int narrow = (int)min64(32 / lanes, min64(vectors, 2));
   propose_points(j, list,
                  (config){{0, 0, narrow, (int)(l2 * 3 / 5 / (point * 32)), 32,
-                           (int)(l2 / 4 / (point * 32)), true}});
+                           (int)max64(l2 / 4 / (point * 32), 48), true}});
   return NULL;
 }
 

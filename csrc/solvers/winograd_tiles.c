@@ -136,18 +136,34 @@ region patch_at(const patches *p, int64_t index, view *in_scratch) {
   return r;
 }
 
-view gather_patches(worker *w, side which, const patches *p, char *data, int64_t pitch) {
+bool reads_in_place(const job *j, const view *tensor, int64_t channels) {
+  return tensor->type == j->sum_type && runs_along(tensor, AXIS_C) &&
+         channels % j->vectors->lanes == 0 && !reaches_far(j);
+}
+
+tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch) {
   const job *j = &w->plan->job;
-  const view all = pixel_view(data, j->sum_type, p->extent, pitch, size_of(j->sum_type));
+  const view *tensor = which == SOURCE ? &w->operands->source : &w->operands->target;
+  const bool in_place = reads_in_place(j, tensor, p->region.count[AXIS_C]);
+  tile_source s = {
+      .pixels = in_place ? view_of(*tensor, &p->region)
+                         : pixel_view(data, j->sum_type, p->extent, pitch, size_of(j->sum_type))};
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    const int64_t length = which == SOURCE ? j->axes[axis].source : j->axes[axis].target;
+    s.pitch[axis] = in_place ? p->dilation[axis] : p->residues[axis];
+    s.first[axis] = in_place ? -p->region.start[axis] : 0;
+    s.end[axis] = in_place ? length - p->region.start[axis] : p->extent[axis];
+  }
+  if (in_place) return s;
   /* Lanes that are never used could still be slow to transform, were they subnormal. */
   if (p->region.count[AXIS_C] % j->vectors->lanes)
     memset(data, 0, (size_t)(volume_of(p->extent) * pitch));
   for (int64_t i = 0; i < patch_count(p); i++) {
-    view to = all;
+    view to = s.pixels;
     const region from = patch_at(p, i, &to);
     gather(j, w->operands, which, &to, &from);
   }
-  return all;
+  return s;
 }
 
 void prefetch_patches(worker *w, side which, const patches *p, share piece) {
@@ -179,36 +195,47 @@ transform transform_of(const tiling *t, transform_kind kind, int64_t channels) {
   return call;
 }
 
-static void transform_strip(worker *w, const tiling *t, const tile_block *b, const view *strip,
-                            int64_t channels, char *to) {
-  const job *j = &w->plan->job;
-  const tile_axis *down = &t->axes[AXIS_H], *across = &t->axes[AXIS_W];
-  transform call = transform_of(t, TRANSFORM_DATA, channels);
+void transform_tiles(const job *j, const tiling *t, const tile_block *b, const tile_source *from,
+                     int64_t slices, const int64_t shift[2], transform call, int64_t row) {
+  const int *inputs = call.kind == TRANSFORM_DATA ? call.points : call.terms;
   for (int i = 0; i < 2; i++)
-    call.from_stride[i] = b->residues[AXIS_H + i] * strip->stride[AXIS_H + i];
-  call.to_stride[0] = across->points * t->plane_bytes, call.to_stride[1] = t->plane_bytes;
-  const int64_t slices = slices_of(j, b->spans[AXIS_D]);
-  for (int64_t piece = 0; piece < down->pieces * across->pieces; piece++, to += t->piece_bytes) {
-    const int64_t shift = piece / across->pieces * down->taps * call.from_stride[0] +
-                          piece % across->pieces * across->taps * call.from_stride[1];
-    for (tile_walk at = {.index = -1}; next_tile(b, slices, &at);) {
-      call.from = tile_in(strip, t, &at, b->residues) + shift;
-      call.to = to + at.index * t->pitch;
-      j->vectors->transform(&call);
+    call.from_stride[i] = from->pitch[AXIS_H + i] * from->pixels.stride[AXIS_H + i];
+  const int64_t offset = shift[0] * call.from_stride[0] + shift[1] * call.from_stride[1];
+  for (tile_walk at = {.index = -1}; next_tile(b, slices, &at); call.to += row) {
+    for (int i = 0, axis = AXIS_H; i < 2; i++, axis++) {
+      const int64_t pitch = from->pitch[axis],
+                    first = (at.span[axis] * t->axes[axis].outputs + shift[i]) * pitch +
+                            at.residue[axis];
+      call.skip[i][0] = (int)clamp64(ceil_div(from->first[axis] - first, pitch), 0, inputs[i]);
+      call.skip[i][1] =
+          (int)clamp64(inputs[i] - ceil_div(from->end[axis] - first, pitch), 0, inputs[i]);
     }
+    if (at.span[AXIS_D] < from->first[AXIS_D] || at.span[AXIS_D] >= from->end[AXIS_D])
+      call.skip[0][0] = inputs[0];
+    call.from = tile_in(&from->pixels, t, &at, from->pitch) + offset;
+    j->vectors->transform(&call);
   }
 }
 
 void transform_source(worker *w, const tiling *t, const tile_block *b, columns channels,
                       char *strip, char *transformed) {
   const job *j = &w->plan->job;
+  const tile_axis *down = &t->axes[AXIS_H], *across = &t->axes[AXIS_W];
   for (int64_t done = 0, count; done < channels.count; done += count) {
-    count = min64(min64(channels.count - done, t->chunk - done % t->chunk), STRIP_CHANNELS);
+    count = min64(channels.count - done, t->chunk - done % t->chunk);
+    if (!reads_in_place(j, &w->operands->source, count)) count = min64(count, STRIP_CHANNELS);
     const patches p = source_patches(j, t, b, (columns){channels.first + done, count});
-    const view pixels = gather_patches(w, SOURCE, &p, strip, strip_pitch(j, t));
-    transform_strip(w, t, b, &pixels, count,
-                    transformed + done / t->chunk * t->chunk_bytes +
-                        done % t->chunk * size_of(j->sum_type));
+    const tile_source pixels = open_patches(w, SOURCE, &p, strip, strip_pitch(j, t));
+    transform call = transform_of(t, TRANSFORM_DATA, count);
+    call.to =
+        transformed + done / t->chunk * t->chunk_bytes + done % t->chunk * size_of(j->sum_type);
+    call.to_stride[0] = across->points * t->plane_bytes, call.to_stride[1] = t->plane_bytes;
+    for (int64_t piece = 0; piece < down->pieces * across->pieces;
+         piece++, call.to += t->piece_bytes) {
+      const int64_t shift[] = {piece / across->pieces * down->taps,
+                               piece % across->pieces * across->taps};
+      transform_tiles(j, t, b, &pixels, p.extent[AXIS_D], shift, call, t->pitch);
+    }
   }
 }
 
@@ -232,6 +259,7 @@ double source_cycles(const job *j, const tiling *t, int64_t channels) {
                            1,
                            min64(channels, STRIP_CHANNELS),
                            j->traits & SOURCE_PLANAR,
+                           false,
                            false};
   const int64_t tiles = t->entries / j->axes[AXIS_D].taps * p.extent[AXIS_D] * b.per_slice;
   const double strips = (double)channels / (double)patch.channels;

@@ -68,8 +68,18 @@ static inline int64_t patch_count(const patches *p) { return p->count[AXIS_H] * 
 /* The region of one patch. Moves `in_scratch`, if given, from the first patch to that one. */
 region patch_at(const patches *p, int64_t index, view *in_scratch);
 
-/* Gathers all patches side by side, with `pitch` bytes for each pixel. */
-view gather_patches(worker *w, side which, const patches *p, char *data, int64_t pitch);
+/* The pixels that a block's tiles are read from: the tensor itself, or a padded copy. */
+typedef struct tile_source {
+  view pixels;
+  int64_t pitch[4];         /* from one of a tile's pixels to the next */
+  int64_t first[4], end[4]; /* the pixels that exist, in the view's own indices */
+} tile_source;
+
+/* `data` has room for all patches side by side, with `pitch` bytes for each pixel. */
+tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch);
+
+/* Whether open_patches can do without a copy. */
+bool reads_in_place(const job *j, const view *tensor, int64_t channels);
 
 void prefetch_patches(worker *w, side which, const patches *p, share piece);
 
@@ -93,6 +103,11 @@ static inline char *tile_in(const view *v, const tiling *t, const tile_walk *at,
   }
   return data;
 }
+
+/* Transforms every tile of `slices` depths to consecutive rows. `shift` moves each by some of its
+ * pixels. */
+void transform_tiles(const job *j, const tiling *t, const tile_block *b, const tile_source *from,
+                     int64_t slices, const int64_t shift[2], transform call, int64_t row);
 
 /* A transform with the tiling's points, and its taps or its outputs as terms. */
 transform transform_of(const tiling *t, transform_kind kind, int64_t channels);

@@ -29,15 +29,12 @@ static const winograd_plan *plan_of(const worker *w) { return (const winograd_pl
 static void transform_gradient(worker *w, const tile_block *b, columns outputs) {
   const winograd_plan *p = plan_of(w);
   const patches all = target_patches(&p->tiling, b, outputs);
-  const view dy = gather_patches(w, TARGET, &all, w->scratch + p->weights.strip_at, p->row);
+  const tile_source dy = open_patches(w, TARGET, &all, w->scratch + p->weights.strip_at, p->row);
   transform call = transform_of(&p->tiling, TRANSFORM_GRADIENT, outputs.count);
-  for (int i = 0; i < 2; i++) call.from_stride[i] = b->residues[AXIS_H + i] * dy.stride[AXIS_H + i];
+  call.to = w->scratch + p->weights.gradient_at;
   call.to_stride[0] = call.points[1] * p->gradient_plane, call.to_stride[1] = p->gradient_plane;
-  for (tile_walk at = {.index = -1}; next_tile(b, b->spans[AXIS_D], &at);) {
-    call.from = tile_in(&dy, &p->tiling, &at, b->residues);
-    call.to = w->scratch + p->weights.gradient_at + at.index * p->row;
-    w->plan->job.vectors->transform(&call);
-  }
+  transform_tiles(&w->plan->job, &p->tiling, b, &dy, b->spans[AXIS_D], (int64_t[2]){0}, call,
+                  p->row);
 }
 
 /* `tile` starts at the chunk's first input and the panel's first output. */
@@ -127,6 +124,7 @@ static double cycles(const weight_plan *weights) {
                            1,
                            outputs,
                            j->traits & TARGET_PLANAR,
+                           false,
                            false};
   const double products =
       t->planes * gemm_cycles(j, j->vectors->gemm, weights->vectors,
@@ -183,16 +181,15 @@ static const char *propose_winograd(const job *j, proposals *list) {
   const char *obstacle = winograd_obstacle(j);
   if (obstacle) return obstacle;
   const int64_t lanes = j->vectors->lanes, size = size_of(j->sum_type);
-  const int64_t planes = (j->axes[AXIS_H].taps > 1 ? 6 : 1) * (j->axes[AXIS_W].taps > 1 ? 6 : 1);
-  /* D, one panel wide, takes a quarter of L2. Every transform serves a whole side of the tile. */
-  const int vectors = (int)min64(ceil_div(j->outputs, lanes), 2);
-  const int tiles =
-      (int)clamp64(this_cpu()->l2_bytes / 3 / (planes * vectors * lanes * size), 32, 128);
+  /* Going back to taps costs as much as a few tiles do, so blocks are long even where D leaves
+   * L2. Every transform serves a whole side of the tile. */
+  const int vectors =
+      (int)min64(ceil_div(j->outputs, lanes), j->vectors->gemm->rows[4] >= 6 ? 4 : 2);
   int side = 256;
   while (side > 32 &&
          taps_of(j) * min64(side, j->inputs) * min64(side, j->outputs) * size > 3 * MIB)
     side /= 2;
-  propose_points(j, list, (config){{0, 0, vectors, tiles, side, side, 48}});
+  propose_points(j, list, (config){{0, 0, vectors, 128, side, side, 48}});
   return NULL;
 }
 

@@ -21,8 +21,18 @@ INLINE void vec_store(void *p, vec v) { _mm256_storeu_ps(p, v); }
 INLINE vec vec_load_part(const void *p, int n) { return _mm256_maskload_ps(p, first_words(n)); }
 INLINE void vec_store_part(void *p, vec v, int n) { store_bytes(p, (__m256i)v, 4 * n); }
 
-INLINE vec vec_permute(vec v, const int32_t *index) {
-  return _mm256_permutevar8x32_ps(v, _mm256_loadu_si256((const void *)index));
+typedef int32_t lane_index __attribute__((vector_size(32)));
+
+INLINE lane_index lane_index_load(const int32_t *p) {
+  return (lane_index)_mm256_loadu_si256((const void *)p);
+}
+INLINE vec vec_permute(vec v, lane_index index) {
+  return _mm256_permutevar8x32_ps(v, (__m256i)index);
+}
+
+/* a0 a2 b0 b2 a4 a6 b4 b6, and then the middle quarters change places. */
+INLINE vec vec_evens(vec a, vec b) {
+  return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
 }
 
 INLINE __m128i load_16_bit(const void *p, int n) {

@@ -19,9 +19,19 @@ INLINE void vec_store(void *p, vec v) { _mm256_storeu_pd(p, v); }
 INLINE vec vec_load_part(const void *p, int n) { return _mm256_maskload_pd(p, first_words(2 * n)); }
 INLINE void vec_store_part(void *p, vec v, int n) { store_bytes(p, (__m256i)v, 8 * n); }
 
-INLINE vec vec_permute(vec v, const int32_t *index) {
-  return (vec){v[index[0]], v[index[1]], v[index[2]], v[index[3]]};
+/* Each lane twice: AVX2 permutes by a variable only in 32-bit words. */
+typedef int32_t lane_index __attribute__((vector_size(32)));
+
+INLINE lane_index lane_index_load(const int32_t *p) {
+  return (lane_index){p[0], p[0], p[1], p[1], p[2], p[2], p[3], p[3]};
 }
+
+INLINE vec vec_permute(vec v, lane_index index) {
+  const lane_index words = 2 * index + (lane_index){0, 1, 0, 1, 0, 1, 0, 1};
+  return (vec)_mm256_permutevar8x32_ps((__m256)v, (__m256i)words);
+}
+
+INLINE vec vec_evens(vec a, vec b) { return _mm256_permute4x64_pd(_mm256_unpacklo_pd(a, b), 0xd8); }
 
 INLINE vec vec_flip_blocks(vec v) {
   const __m128i order = _mm_setr_epi8(0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15);

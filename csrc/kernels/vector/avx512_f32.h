@@ -25,8 +25,14 @@ INLINE void vec_store(void *p, vec v) { _mm512_storeu_ps(p, v); }
 INLINE vec vec_load_part(const void *p, int n) { return _mm512_maskz_loadu_ps(first_lanes(n), p); }
 INLINE void vec_store_part(void *p, vec v, int n) { _mm512_mask_storeu_ps(p, first_lanes(n), v); }
 
-INLINE vec vec_permute(vec v, const int32_t *index) {
-  return _mm512_permutexvar_ps(_mm512_loadu_si512(index), v);
+typedef int32_t lane_index __attribute__((vector_size(64)));
+
+INLINE lane_index lane_index_load(const int32_t *p) { return (lane_index)_mm512_loadu_si512(p); }
+INLINE vec vec_permute(vec v, lane_index index) { return _mm512_permutexvar_ps((__m512i)index, v); }
+
+INLINE vec vec_evens(vec a, vec b) {
+  return _mm512_permutex2var_ps(
+      a, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), b);
 }
 
 INLINE __m256i load_16_bit(const void *p, int n) {

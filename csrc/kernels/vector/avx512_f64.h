@@ -23,8 +23,15 @@ INLINE void vec_store(void *p, vec v) { _mm512_storeu_pd(p, v); }
 INLINE vec vec_load_part(const void *p, int n) { return _mm512_maskz_loadu_pd(first_lanes(n), p); }
 INLINE void vec_store_part(void *p, vec v, int n) { _mm512_mask_storeu_pd(p, first_lanes(n), v); }
 
-INLINE vec vec_permute(vec v, const int32_t *index) {
-  return _mm512_permutexvar_pd(_mm512_cvtepi32_epi64(_mm256_loadu_si256((const void *)index)), v);
+typedef int64_t lane_index __attribute__((vector_size(64)));
+
+INLINE lane_index lane_index_load(const int32_t *p) {
+  return (lane_index)_mm512_cvtepi32_epi64(_mm256_loadu_si256((const void *)p));
+}
+INLINE vec vec_permute(vec v, lane_index index) { return _mm512_permutexvar_pd((__m512i)index, v); }
+
+INLINE vec vec_evens(vec a, vec b) {
+  return _mm512_permutex2var_pd(a, _mm512_setr_epi64(0, 2, 4, 6, 8, 10, 12, 14), b);
 }
 
 INLINE vec vec_flip_blocks(vec v) {

@@ -56,8 +56,24 @@ INLINE void vec_store_part(void *p, vec v, int n) {
   }
 }
 
-INLINE vec vec_permute(vec v, const int32_t *index) {
+typedef __typeof__(_Generic((real)0, float: (int32_t)0, double: (int64_t)0)) lane_number;
+typedef lane_number lane_index __attribute__((vector_size(16)));
+
+INLINE lane_index lane_index_load(const int32_t *p) {
+  lane_index index = {0};
+  UNROLLED for (int j = 0; j < LANES; j++) index[j] = p[j];
+  return index;
+}
+
+INLINE vec vec_permute(vec v, lane_index index) {
   vec result = {0};
-  UNROLLED for (int j = 0; j < LANES; j++) result[j] = v[index[j]];
+  UNROLLED for (int j = 0; j < LANES; j++) result[j] = v[index[j] & (LANES - 1)];
+  return result;
+}
+
+INLINE vec vec_evens(vec a, vec b) {
+  vec result = {0};
+  UNROLLED for (int j = 0; j < LANES / 2; j++) result[j] = a[2 * j],
+                                               result[LANES / 2 + j] = b[2 * j];
   return result;
 }

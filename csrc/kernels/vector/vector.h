@@ -6,8 +6,10 @@
  *   vec_max, vec_min         the second operand where either is NaN
  *   vec_load, vec_store      at any alignment
  *   vec_load_part, ..._part  the first n < LANES lanes; loads zero the rest
+ *   lane_index, ..._load     LANES lane numbers; adding an int adds it to each
  *   vec_permute              lane j takes lane index[j]
- *   vec_transpose            LANES vectors, in place
+ *   vec_evens                the even lanes of one vector, then those of another
+ *   vec_transpose             LANES vectors, in place
  *
  * float32 headers add `words` (LANES unsigned 32-bit integers) and
  *
