@@ -1,0 +1,87 @@
+import pytest
+
+from pyconv._suite import Row, read_suite, suite_names
+
+ROWS = [
+    Row("wide", 3, 2, 16, 24, 1, (12, 10), (3, 3), (1, 1), (1, 1), (1, 1), (1, 1)),
+    Row("uneven[b]", 1, 1, 6, 4, 2, (31,), (4,), (2,), (3,), (0,), (2,)),
+]
+
+
+def each_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.splitlines())
+
+
+SAVED_AS = {
+    "plain": str,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "bom": lambda text: "\ufeff" + text,
+    "blank lines": lambda text: "\n \n" + text.replace("\n", "\n\n\t\t\n"),
+    "no final newline": str.rstrip,
+    "header case": lambda text: text.replace("name", "NAME").replace("pad_before", "Pad Before"),
+    "reordered": each_line(lambda line: "\t".join(reversed(line.split("\t")))),
+    "extra column": each_line(lambda line: "remark, or two\t" + line),
+    "trailing delimiter": each_line(lambda line: line + "\t"),
+    "commas": lambda text: text.replace("\t", ","),
+    "commas and spaces": lambda text: text.replace("\t", " , "),
+    "semicolons": lambda text: text.replace("\t", ";"),
+    "quoted": each_line(lambda line: '"' + line.replace("\t", '","') + '"'),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_files_as_people_save_them(suite, form):
+    suite.write_bytes(SAVED_AS[form](suite.read_text()).encode())
+    assert read_suite(suite) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("name", "My layers\nname", "line 1: the first line must be the header"),
+        ("stride", "strides", "line 1: .* lacks stride"),
+        ("dilation", "dilation\tN", "line 1: the header has n more than once"),
+        ("\t16\t", "\t1.024\t", "line 2: c is '1.024'"),
+        ("\t16\t", "\t\t", "line 2: it has no value for c"),
+        ("\t16\t", "\t16\t16\t", "line 2: it has 13 cells, but the header has 12"),
+        ("wide\t3", "\n\nwide\t0", "line 4: count is '0'"),
+        ("3x3", "3", "line 2: kernel is '3', but .* as in 3x3"),
+        ("3x3", "30x3", "line 2: .*(kernel|filter)"),
+        ("\t6\t4\t", "\t6\t5\t", r"line 3: groups is 2, but must divide c \(6\) and k \(5\)"),
+        ("\t3\t0\t2", "\t-3\t0\t2", "line 3: pad_before is '-3'"),
+        ("\t3\t0\t2", "", "line 3: it has no value for pad_before, pad_after, dilation"),
+        ("wide", '"wide', "line 3: unexpected end of data"),
+        ("uneven", "in\xe9gal", "line 3: this is not UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(suite, old, new, message):
+    suite.write_bytes(suite.read_text().replace(old, new, 1).encode("latin-1"))
+    with pytest.raises(ValueError, match=f"layers.tsv, {message}"):
+        read_suite(suite)
+
+
+def test_dtype_is_optional_in_each_row(suite):
+    header, first, second = suite.read_text().splitlines()
+    suite.write_text(f"{header}\tdtype\n{first}\tBFloat16\n{second}\n")
+    assert [row.dtype for row in read_suite(suite)] == ["bfloat16", "float32"]
+    suite.write_text(f"{header}\tdtype\n{first}\tint8\n")
+    with pytest.raises(ValueError, match="line 2: dtype must be float32"):
+        read_suite(suite)
+
+
+def test_a_file_without_rows_is_refused(suite):
+    suite.write_text(suite.read_text().splitlines()[0])
+    with pytest.raises(ValueError, match="has no rows"):
+        read_suite(suite)
+
+
+def test_flops_and_bytes():
+    assert ROWS[1].problem.output_shape == (1, 4, 14)
+    assert ROWS[1].flops == 2 * (4 * 14) * (3 * 4)
+    assert ROWS[1].bytes == 4 * (6 * 31 + 4 * 3 * 4 + 4 * 14)
+
+
+def test_shipped_suites():
+    sizes = {name: len(read_suite(name)) for name in suite_names()}
+    assert sizes.keys() >= {"resnet50", "vgg16", "volume_audio", "grouped", "cliffs", "corners"}
+    assert sum(row.count for row in read_suite("resnet50")) == 53

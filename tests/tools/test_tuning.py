@@ -1,0 +1,222 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+
+import pyconv
+from pyconv import _search, _tuning_file
+from pyconv._workload import Workload
+
+SAMPLE = Path(__file__).with_name("tuning_v1.json").read_text()
+PROBLEM = pyconv.Problem((2, 16, 12, 10), (24, 16, 3, 3), padding=1)
+QUICK = {"budget": 0.02, "threads": 1}
+
+
+def plans(problem, **how):
+    text = pyconv.Handle(problem, **how).explain()
+    return dict(re.findall(r"^(\w+): .*config (\S+),", text, re.MULTILINE))
+
+
+def write(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Replaces the search's timings by a function of the config."""
+
+    def install(cost):
+        make_runner = _search.Search._runner
+
+        def runner(search, config):
+            run = make_runner(search, config)
+            run.seconds = cost(config)
+            return run
+
+        monkeypatch.setattr(_search.Search, "_runner", runner)
+        monkeypatch.setattr(_search, "seconds_of", lambda run: run.seconds)
+        monkeypatch.setattr(_search, "medians", lambda runs, *_: [run.seconds for run in runs])
+
+    return install
+
+
+def knob(config, name):
+    found = re.search(rf"^direct:.*\b{name}=(\d+)", config)
+    return int(found[1]) if found else 10**6
+
+
+def test_nothing_is_written_unless_asked(tuning_file):
+    Workload.random(PROBLEM).function("forward")()
+    pyconv.solvers(PROBLEM, "forward")
+    assert not tuning_file.parent.exists()
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        PROBLEM,
+        pyconv.Problem(
+            (1, 9, 9, 32), (3, 3, 1, 32), "bfloat16", groups=32, layout="NHWC", filter_layout="HWIO"
+        ),
+        pyconv.Problem((1, 2, 6, 6, 8), (16, 16, 1, 1), layout="NCHW8c", activation="relu"),
+        pyconv.Problem((200,), (9,), "float64"),
+        pyconv.Problem((0, 4, 9), (4, 4, 3)),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_later_handles_use_the_winners(problem):
+    winners = pyconv.tune(problem, frozen=True, **QUICK)
+    assert list(winners) == ["forward", "backward_data", "backward_weight"]
+    assert plans(problem) == winners
+
+
+def test_the_search_climbs_past_the_proposals_and_later_calls_follow(clock):
+    work = Workload.random(PROBLEM)
+    before = work.function("forward")()
+    clock(lambda config: knob(config, "depth"))
+    winner = pyconv.tune(PROBLEM, "forward", budget=600)["forward"]
+    assert knob(winner, "depth") == 16
+    after = work.function("forward")()
+    assert np.array_equal(after, work.function("forward", config=winner)())
+    assert not np.array_equal(after, before)
+    reference.assert_close(after, reference.conv(work.x, work.w, padding=1))
+
+
+def test_a_gain_within_the_noise_keeps_the_default(clock):
+    default = plans(PROBLEM)["forward"]
+    clock(lambda config: 1 if config == default else 0.99)
+    assert pyconv.tune(PROBLEM, "forward", budget=600) == {"forward": default}
+
+
+def test_entries_are_kept_apart(clock):
+    last = pyconv.Problem((2, 12, 10, 16), (24, 16, 3, 3), padding=1, layout="NHWC")
+    half = pyconv.Problem((2, 12, 10, 16), (24, 16, 3, 3), "float16", padding=1, layout="NHWC")
+    others = [(PROBLEM, "generic"), (half, "generic")]
+    others += [(last, isa) for isa in pyconv.available_isas()[:-1]]
+    defaults = [plans(problem, isa=isa) for problem, isa in others]
+    default = plans(last, isa="generic")
+    clock(lambda config: knob(config, "depth"))
+    winner = pyconv.tune(PROBLEM, "forward", budget=600, isa="generic", channels_last=True)
+    assert plans(last, isa="generic") == default | winner != default
+    assert [plans(problem, isa=isa) for problem, isa in others] == defaults
+
+
+@pytest.mark.parametrize(("channels", "allowed"), [(7, False), (8, True)])
+def test_few_channels_never_get_winograd(clock, channels, allowed):
+    clock(lambda config: 1 if config.startswith("winograd") else 2)
+    problem = pyconv.Problem((1, 2 * channels, 24, 24), (32, channels, 3, 3), groups=2)
+    winner = pyconv.tune(problem, "forward", budget=600)["forward"]
+    assert winner.startswith("winograd") == allowed
+    assert plans(problem, algorithm="direct")["forward"].partition(":")[0] != "winograd"
+
+
+def test_a_fast_but_wrong_candidate_loses(clock, monkeypatch):
+    default, make_runner = plans(PROBLEM)["forward"], _search.Search._runner
+
+    def idle_unless_default(search, config):
+        return make_runner(search, config) if config == default else lambda: None
+
+    monkeypatch.setattr(_search.Search, "_runner", idle_unless_default)
+    clock(lambda config: 2 if config == default else 1)
+    with pytest.warns(RuntimeWarning, match="its result differs"):
+        assert pyconv.tune(PROBLEM, "forward", budget=600) == {"forward": default}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_version_1_file_is_used_and_its_other_entries_are_kept(tuning_file):
+    default = plans(PROBLEM, isa="generic")
+    contents = json.loads(SAMPLE.replace("Sample CPU", _tuning_file.cpu_model())) | {"note": [1]}
+    write(tuning_file, json.dumps(contents))
+    tuning_file.chmod(0o640)
+    (entry,) = contents["entries"][_tuning_file.cpu_model()]["generic"].values()
+    assert plans(PROBLEM, isa="generic") == default | {"forward": entry["forward"]} != default
+
+    entry |= pyconv.tune(PROBLEM, "backward_weight", isa="generic", **QUICK)
+    assert json.loads(tuning_file.read_text()) == contents
+    assert tuning_file.stat().st_mode & 0o777 == 0o640
+
+
+def test_another_cpus_entries_are_not_used(tuning_file):
+    default = plans(PROBLEM, isa="generic")
+    write(tuning_file, SAMPLE)
+    assert plans(PROBLEM, isa="generic") == default
+
+
+@pytest.mark.parametrize(
+    ("text", "mode", "cause"),
+    [
+        (SAMPLE[:200], 0o644, "damaged"),
+        ("", 0o644, "damaged"),
+        ("[1]", 0o644, "damaged"),
+        ('{"version": 1, "entries": {"cpu": {"avx2": 3}}}', 0o644, "damaged"),
+        (SAMPLE.replace('"version": 1', '"version": 2'), 0o644, "newer"),
+        (SAMPLE, 0o444, "read-only"),
+    ],
+    ids=["cut short", "empty", "a list", "wrong shape", "newer", "read-only"],
+)
+def test_an_unusable_file_warns_once_and_is_left_alone(tuning_file, text, mode, cause):
+    default = plans(PROBLEM, isa="generic")
+    text = text.replace("Sample CPU", _tuning_file.cpu_model())
+    write(tuning_file, text)
+    tuning_file.chmod(mode)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        Workload.random(PROBLEM).function("forward")()
+        pyconv.tune(PROBLEM, isa="generic", **QUICK)
+        assert plans(PROBLEM, isa="generic") == default
+    assert [cause in str(warning.message) for warning in caught] == [True]
+    assert tuning_file.read_text() == text
+
+
+def test_a_failed_write_leaves_the_old_file_whole(tuning_file, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, os.strerror(28))
+
+    write(tuning_file, SAMPLE)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.warns(RuntimeWarning, match="cannot be written"):
+        pyconv.tune(PROBLEM, "forward", **QUICK)
+    assert tuning_file.read_text() == SAMPLE
+    assert {path.suffix for path in tuning_file.parent.iterdir()} == {".json", ".lock"}
+
+
+def test_processes_that_write_at_once_lose_nothing(tuning_file):
+    script = (
+        "import sys; from pyconv._tuning_file import store; print(flush=True); sys.stdin.read()\n"
+        "for i in range(25): assert store('cpu', 'isa', f'{sys.argv[1]}{i}', 'forward', 'config')"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-Pc", script, name], **pipes) for name in "abc"]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+        writer.stdout.close()
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert len(json.loads(tuning_file.read_text())["entries"]["cpu"]["isa"]) == 75
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"problem": (1, 2, 3)}, TypeError),
+        ({"passes": ["forward", "backward"]}, ValueError),
+        ({"budget": -1}, ValueError),
+        ({"budget": "long"}, TypeError),
+        ({"threads": 0}, ValueError),
+        ({"isa": "sse"}, ValueError),
+        ({"device": "tpu"}, ValueError),
+    ],
+)
+def test_bad_arguments_are_named_and_nothing_is_written(tuning_file, options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        pyconv.tune(**{"problem": PROBLEM} | options)
+    assert not tuning_file.exists()
