@@ -1,4 +1,19 @@
-# The C tests. The Makefile includes this; tests/c/README.md says what each target does.
+# The C tests, included by the Makefile. Each set of flags has a folder of its own under $(BUILD).
+#
+#   make check             every suite on every ISA that this CPU has
+#   make check-sanitized   the same under AddressSanitizer and UBSan
+#   make check-races       pyconv_execute_thread under ThreadSanitizer
+#   make check-arm         a static aarch64 build under qemu-user
+#   make check-nehalem     the installed Python package on a CPU without AVX, under qemu-user
+#   make check-shapes      full-size problems on AMX's loops, with the tiles in software
+#   make check-counts      useful multiply-adds, tile loads and scalar moves on AMX
+#   make check-spills      the disassembly of the x86 register tiles
+#
+# CHECK_OPTIONS replaces a target's own options; `check --help` lists them.
+
+PYTHON ?= python3
+SHAPES ?= pyconv/suites/corners.tsv pyconv/suites/resnet50.tsv
+ARM_CC ?= aarch64-linux-gnu-gcc
 
 TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
 CHECK := $(BUILD)/tests/c/check
@@ -6,8 +21,41 @@ CHECK := $(BUILD)/tests/c/check
 $(CHECK): $(TEST_OBJECTS) $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
-# The same objects as the library's, for an emulator that has no shared libraries.
+# The same objects, for an emulated machine that has no shared libraries.
 $(CHECK)-static: $(TEST_OBJECTS) $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -static -o $@ $^ $(subst $(openmp),-lgomp,$(LIBRARIES))
 
+options = $(or $(CHECK_OPTIONS),$(1))
+
+check: $(CHECK)
+	$(RUNNER) $< $(CHECK_OPTIONS)
+
+check-sanitized:
+	$(MAKE) check BUILD=$(BUILD)/sanitized CHECK_OPTIONS='$(call options,--count 500)' \
+	  CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+# ThreadSanitizer cannot see into libgomp.
+# The threads' code is the same for every ISA.
+check-races:
+	$(MAKE) check BUILD=$(BUILD)/races ISAS= OPENMP=0 CFLAGS='-O1 -g1 -fsanitize=thread' \
+	  CHECK_OPTIONS='$(call options,--count 1000 threads)'
+
+check-arm:
+	$(MAKE) check BUILD=$(BUILD)/arm CC=$(ARM_CC) LDFLAGS=-static RUNNER=qemu-aarch64 \
+	  CHECK_OPTIONS='$(call options,--count 300 --size 100000 --isa generic)'
+
+check-nehalem:
+	qemu-x86_64 -cpu Nehalem "$$(command -v $(PYTHON))" tests/emulator/without_avx.py
+
+check-shapes: $(CHECK)
+	$< --isa soft_amx $(CHECK_OPTIONS) --shapes $(SHAPES)
+
+check-counts: $(CHECK)
+	$< --counts pyconv/suites/resnet50.tsv
+
+check-spills: $(filter $(BUILD)/csrc/kernels/avx%,$(OBJECTS))
+	$(PYTHON) tests/c/spills.py $^
+
 -include $(TEST_OBJECTS:.o=.d)
+
+.PHONY: check $(addprefix check-,sanitized races arm nehalem shapes counts spills)
