@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pyconv._cli import _options
-from pyconv._cli._comparison import Comparison, Measured, Times, heading, machine
+from pyconv._cli._comparison import Comparison, Measured, Times, conditions, heading
 from pyconv._cli._output import exit_status, show
 from pyconv._machine import isa_name, thread_count
 from pyconv._suite import Row
@@ -61,7 +61,7 @@ def run(parser: ArgumentParser, script: Callable[[Namespace], int]) -> NoReturn:
         untuned = str(Path(__file__).with_name("no-tuning-file"))
         restart_with({"OMP_NUM_THREADS": str(threads), "PYCONV_TUNING_FILE": untuned, **caps})
         args.how = {"isa": isa, "threads": threads, "algorithm": args.algorithm}
-        args.facts = machine(isa, threads) | {"algorithm": args.algorithm}
+        args.facts = conditions(args, isa, threads)
         return script(args)
 
     sys.exit(exit_status(parser.prog, start))

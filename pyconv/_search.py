@@ -179,10 +179,15 @@ class Search:
             improved = any(map(self._challenge, _until(deadline, neighbours(start))))
             fruitless = 0 if improved else fruitless + 1
 
-    def run(self, budget: float) -> Outcome:
-        """Spends at most about `budget` seconds. The default stays unless it loses a last race."""
+    def run(self, budget: float, earlier: str | None = None) -> Outcome:
+        """Spends at most about `budget` seconds. The default stays unless it loses a last race.
+
+        An earlier winner always runs, so that a short search does not undo a long one.
+        """
         start, default = time.perf_counter(), self._default["config"]
         run_default = self._run_best
+        if earlier:
+            self._challenge(earlier)
         for config in _until(start + 0.4 * budget, iter(self._proposals())):
             self._challenge(config)
         self._climb(start + 0.9 * budget)

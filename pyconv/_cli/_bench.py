@@ -11,7 +11,7 @@ from .._suite import Row
 from .._timing import fma_loop, medians
 from .._workload import Workload
 from . import _options
-from ._comparison import Comparison, Measured, Times, heading, machine
+from ._comparison import Comparison, Measured, Times, conditions, heading
 from ._output import show, show_json
 
 _LEGEND = (
@@ -51,7 +51,7 @@ def run(args: Namespace) -> int:
     suites, threads, runs = _options.chosen_suites(args), thread_count(args.threads), []
     for isa in _options.chosen_isas(args):
         how = {"isa": isa, "threads": threads, "algorithm": args.algorithm}
-        facts = machine(isa, threads) | {"algorithm": args.algorithm, "memory": args.memory}
+        facts = conditions(args, isa, threads)
         results = []
         for suite, rows in suites.items():
             comparison = Comparison.measured(suite, rows, functools.partial(_measure, args, how))

@@ -5,6 +5,7 @@ the time that the machine's limits would allow, whose ratio is shown as a percen
 """
 
 import statistics
+from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -50,9 +51,12 @@ class Record:
 Measured: TypeAlias = Iterator[tuple[Pass, dict[str, Times]]]  # one row's columns, by pass
 
 
-def machine(isa: str, threads: int) -> dict[str, Any]:
+def conditions(args: Namespace, isa: str, threads: int) -> dict[str, Any]:
+    """What a figure must be quoted with."""
     cpu = _pyconv.describe_cpu()["model"]
-    return {"pyconv": __version__, "cpu": cpu, "isa": isa, "threads": threads}
+    options = {name: vars(args).get(name) for name in ("algorithm", "dtype", "batch", "memory")}
+    given = {name: value for name, value in options.items() if value}
+    return {"pyconv": __version__, "cpu": cpu, "isa": isa, "threads": threads, **given}
 
 
 def heading(facts: dict[str, Any]) -> str:

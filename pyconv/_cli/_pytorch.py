@@ -48,5 +48,7 @@ class PyTorchPass:
             self.run = lambda: backward(dy, x, w, None, *options, needs)[wanted]
 
     def result(self) -> Array:
-        tensor = self.run()[..., *self._crop]
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        tensor = self.run()
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()[
+            ..., *self._crop
+        ]

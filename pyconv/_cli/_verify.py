@@ -98,7 +98,7 @@ def run(args: Namespace) -> int:
     args.threads = thread_count(args.threads)
     summaries = []
     for suite, rows in suites.items():
-        checks = []
+        checks: list[Check] = []
         for row in progress(rows, Path(suite).name):
             with blamed_on(row):
                 checks += _checks(row, args, isas)

@@ -90,6 +90,12 @@ def test_the_search_climbs_past_the_proposals_and_later_calls_follow(clock):
     reference.assert_close(after, reference.conv(work.x, work.w, padding=1))
 
 
+def test_a_short_search_keeps_the_winner_of_a_long_one(clock):
+    clock(lambda config: knob(config, "depth"))
+    winner = pyconv.tune(PROBLEM, "forward", budget=600)
+    assert pyconv.tune(PROBLEM, "forward", budget=0) == winner
+
+
 def test_a_gain_within_the_noise_keeps_the_default(clock):
     default = plans(PROBLEM)["forward"]
     clock(lambda config: 1 if config == default else 0.99)
