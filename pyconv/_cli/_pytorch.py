@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class PyTorchPass:
             slice(before, before + size)
             for (before, _), size in zip(rest, problem.input_shape[2:], strict=True)
         ]
-        self._crop = inside if pass_ == "backward_data" else []
+        self._crop: Any = (..., *inside) if pass_ == "backward_data" else ...
 
         x, w, dy = map(_tensor, (padded, workload.w, workload.dy))
         options = problem.stride, padding, problem.dilation, False, [0] * len(rest), problem.groups
@@ -49,6 +50,5 @@ class PyTorchPass:
 
     def result(self) -> Array:
         tensor = self.run()
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()[
-            ..., *self._crop
-        ]
+        array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        return np.asarray(array[self._crop])
