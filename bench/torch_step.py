@@ -26,7 +26,11 @@ import pyconv.torch
 
 CLASSES, IMAGE = 1000, (3, 224, 224)
 WARM_UP = 2  # steps: the first makes plans, the second meets the optimizer's state
-MEMORY_STEPS = 4
+MEMORY_STEPS = 3
+
+# glibc keeps freed tensors resident in its heap, by an amount that changes from run to run.
+# With a fixed threshold it returns each at once, which leaves the memory that is in use.
+PEAKS = {"in_use": {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}, "resident": {}}
 
 # pyconv's names as oneDNN, MKL and ATen spell them.
 CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY")
@@ -159,24 +163,30 @@ def peak_mib(figure: Figure, converted: bool) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def in_new_process(isa: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """The libraries read their caps once, when they start."""
-    caps = (
-        {"PYCONV_MAX_ISA": isa, **dict(zip(CAP_VARIABLES, CAPS[isa], strict=True))} if isa else {}
-    )
-    with mock.patch.dict(os.environ, caps), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+def capped(isa: str | None) -> dict[str, str]:
+    if isa is None:
+        return {}
+    return {"PYCONV_MAX_ISA": isa, **dict(zip(CAP_VARIABLES, CAPS[isa], strict=True))}
+
+
+def in_new_process(variables: dict[str, str], function: Callable[..., Any], *arguments: Any) -> Any:
+    """The libraries read their variables once, when they start."""
+    spawn = get_context("spawn")
+    with mock.patch.dict(os.environ, variables), ProcessPoolExecutor(1, spawn) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     figure = FIGURES[name]
-    isa = options.isa or figure.isa
+    caps = capped(options.isa or figure.isa)
     row: dict[str, Any] = {"figure": name}
     if options.only != "memory":
-        row |= in_new_process(isa, time_both, figure, options.rounds)
-    if options.only != "time":
-        row["torch_peak_mib"] = in_new_process(isa, peak_mib, figure, False)
-        row["pyconv_peak_mib"] = in_new_process(isa, peak_mib, figure, True)
+        row |= in_new_process(caps, time_both, figure, options.rounds)
+    for kind, allocator in PEAKS.items() if options.only != "time" else ():
+        for side, converted in (("torch", False), ("pyconv", True)):
+            row[f"{side}_{kind}_mib"] = in_new_process(
+                caps | allocator, peak_mib, figure, converted
+            )
     return row
 
 
@@ -184,7 +194,7 @@ def print_table(rows: list[dict[str, Any]]) -> None:
     table = Table(*(key.replace("_", " ") for key in rows[0]), box=None)
     for row in rows:
         table.add_row(*(f"{v:.4g}" if isinstance(v, float) else str(v) for v in row.values()))
-    Console(width=120).print(table)
+    Console(width=160).print(table)
 
 
 def main() -> None:

@@ -41,8 +41,9 @@ def _record(ctx: Any, op: Callable[..., Any], saved: Sequence[Tensor], *argument
 def _primals(ctx: Any) -> Iterator[list[Tensor]]:
     """The saved tensors without their tangents, so that forward mode can be on within a jvp:
     with it off, a forward transform around this one would silently miss the terms."""
+    unpack: Callable[[Tensor], Any] = forward_ad.unpack_dual
     with forward_ad._set_fwd_grad_enabled(True):
-        yield [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+        yield [unpack(tensor).primal for tensor in ctx.saved_tensors]
 
 
 def _is_awaited(node: Any) -> bool:

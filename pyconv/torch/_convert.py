@@ -36,7 +36,7 @@ def _new_converted(cls: type) -> Any:
 
 @functools.cache
 def _converted_subclass(cls: type, counterpart: type) -> type:
-    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
         return _new_converted, (cls,), self.__getstate__()  # pickle cannot find this class by name
 
     return type(cls.__name__, (cls, counterpart), {"__reduce_ex__": reduce})

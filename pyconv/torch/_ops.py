@@ -35,7 +35,7 @@ _SCHEMAS = (
     " -> (Tensor, Tensor, Tensor)",
 )
 
-library: Any = torch.library.Library("pyconv", "DEF")
+library: Any = torch.library.Library("pyconv", "DEF")  # type: ignore[no-untyped-call]
 for _schema in _SCHEMAS:
     library.define(_schema, tags=(torch.Tag.pt2_compliant_tag,))
 convolution = torch.ops.pyconv.convolution.default
@@ -67,9 +67,14 @@ def empty(shape: Sequence[int], like: Tensor, order: torch.memory_format) -> Ten
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=order)
 
 
-def empty_gradients(
-    dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], order: torch.memory_format
+def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    return empty(_output_shape(x, w, Settings(*settings)), x, memory_format(x, w))
+
+
+def _fake_backward(
+    dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *settings: Any
 ) -> Gradients:
+    order = memory_format(x, w)
     return (
         empty(x.shape, x, order) if needs[0] else None,
         empty(w.shape, w, order) if needs[1] else None,
@@ -77,13 +82,5 @@ def empty_gradients(
     )
 
 
-@torch.library.register_fake(convolution, lib=library)
-def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    return empty(_output_shape(x, w, Settings(*settings)), x, memory_format(x, w))
-
-
-@torch.library.register_fake(convolution_backward, lib=library)
-def _fake_backward(
-    dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *settings: Any
-) -> Gradients:
-    return empty_gradients(dy, x, w, needs, memory_format(x, w))
+torch.library.register_fake(convolution, _fake_forward, lib=library)
+torch.library.register_fake(convolution_backward, _fake_backward, lib=library)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from . import _cuda
-from ._cpu import DTYPES
+from ._memory import DTYPES
 from ._ops import Settings, convolution
 
 PerAxis = int | Sequence[int]
@@ -41,7 +41,9 @@ def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _operands(x: Tensor, w: Tensor, bias: Tensor | None) -> _Operands | None:
     """The tensors after autocast, or None where pyconv does not serve them."""
     plain = _is_plain(x) and _is_plain(w) and (bias is None or _is_plain(bias))
-    if not plain or not (x.is_cpu or x.is_cuda) or torch.jit.is_tracing():
+    if not plain or not (x.is_cpu or x.is_cuda):
+        return None
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return None
     kind = "cpu" if x.is_cpu else "cuda"
     if torch.is_autocast_enabled(kind):
@@ -49,7 +51,7 @@ def _operands(x: Tensor, w: Tensor, bias: Tensor | None) -> _Operands | None:
         x, w = _autocast(x, dtype), _autocast(w, dtype)
         bias = None if bias is None else _autocast(bias, dtype)
     alike = _are_alike(x, w) and (bias is None or _are_alike(x, bias))
-    return (x, w, bias) if alike and x.dtype in DTYPES and w.numel() > 0 else None
+    return (x, w, bias) if alike and x.dtype in DTYPES and x.numel() and w.numel() else None
 
 
 def _per_axis(name: str, value: Any, rank: int) -> Sequence[int]:

@@ -113,6 +113,29 @@ def test_storage_stays_resizable():
     assert all(tensor.untyped_storage().resizable() for tensor in (x, w, y))
 
 
+def test_a_freed_storage_is_refused():
+    w = torch.randn(2, 2, 3, 3)
+    w.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="has been freed"):
+        pyconv.torch.conv2d(torch.randn(1, 2, 5, 5), w)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("order", [torch.clone, channels_last])
+def test_large_results_are_ordinary_tensors(dtype, order):
+    """Their memory does not come from PyTorch's allocator."""
+    tensors = [order(torch.rand(2, 4, 256, 256).to(dtype)), torch.rand(4, 4, 1, 1).to(dtype)]
+    got = with_gradients(lambda x, w: pyconv.torch.conv2d(x, w).relu_(), tensors, torch.clone, {})
+    for result in got[:2]:
+        assert result.stride() == tensors[0].stride()
+        assert result.data_ptr() % 64 == 0
+        assert result.untyped_storage().nbytes() == result.nbytes
+    x, w = (tensor.double() for tensor in tensors)
+    assert_agrees(got[0], F.conv2d(x, w))
+    assert_agrees(got[1], F.conv_transpose2d(got[0].double(), w))
+    assert torch.equal(got[1].clone(), got[1].share_memory_())
+
+
 def test_broadcast_and_lazily_negated_tensors():
     x = torch.randn(1, 3, 1, 6).expand(2, 3, 6, 6)
     w = torch.randn(4, 3, 3, 3, dtype=torch.complex64).conj().imag
@@ -142,6 +165,7 @@ def test_one_entry_serves_every_axis():
         ("conv2d", [(1, 3, 5, 5), (4, 2, 3, 3)], {}, r"input channels differ.*\(1, 3, 5, 5\)"),
         ("conv2d", [(1, 2, 2, 5), (4, 2, 3, 3)], {}, "length 2.*spans 3"),
         ("conv2d", [(1, 2, 5, 5), (4, 2, 3, 3), (3,)], {}, r"bias has shape \(3,\)"),
+        ("conv2d", [(1, 2, 0, 5), (4, 2, 3, 3)], {"padding": 2}, "zero batch"),
         ("conv2d", [(5, 5), (4, 2, 3, 3)], {}, "both need 4 axes"),
         ("conv2d", [(1, 2, 5, 5), (4, 2, 3)], {}, "both need 4 axes"),
         ("conv2d", [(1, 4, 5, 5), (3, 2, 3, 3)], {"groups": 2}, "groups"),
