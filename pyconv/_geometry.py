@@ -126,12 +126,13 @@ def layouts_of(x: Shaped, w: Shaped, options: Options) -> tuple[Layout, Layout, 
     for name, layout in given.items():
         if len(layout.axes) - 2 != rank:
             raise ValueError(f"{name} is '{layout}', but {x.name} has {rank} spatial axes")
+    x_layout = given.get("layout", plain_layout("NC", rank, bare=bare))
+    x_layout.sizes(*x)  # if x does not fit its layout, w is not to blame
     if "filter_layout" not in given and not bare and len(w.shape) != rank + 2:
         raise ValueError(
             f"{w.name} has shape {w.shape}, but needs {rank + 2} axes: two for channels, and one "
             f"for each spatial axis of {x.name}, which has shape {x.shape}"
         )
-    x_layout = given.get("layout", plain_layout("NC", rank, bare=bare))
     w_layout = given.get("filter_layout", plain_layout("OI", rank, bare=bare))
     return x_layout, given.get("out_layout", x_layout), w_layout
 

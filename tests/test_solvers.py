@@ -31,7 +31,7 @@ KINDS = {
     "pointwise": ((2, 67, 5, 7), (37, 67, 1, 1), {}),
     "stem": ((1, 3, 21, 23), (33, 3, 7, 7), {"stride": 2, "padding": 3}),
     "head": ((1, 18, 9, 37), (2, 18, 3, 3), {"padding": 2, "dilation": 2}),
-    "one output": ((2, 4, 9, 11), (1, 4, 3, 3), {}),
+    "one output": ((2, 8, 9, 11), (2, 4, 3, 3), {"groups": 2}),
     "patches": ((1, 3, 13, 17), (20, 3, 4, 4), {"stride": 4}),
     "depthwise": ((2, 21, 9, 19), (21, 1, 3, 3), {"padding": 1, "groups": 21}),
     "multiplier": ((1, 19, 11, 12), (38, 1, 5, 5), {"stride": 2, "padding": 2, "groups": 19}),
