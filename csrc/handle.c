@@ -95,6 +95,7 @@ pyconv_status pyconv_scratch_size(pyconv_handle *handle, pyconv_pass pass, size_
   if (!most) {
     for (unsigned traits = 0; traits < (pass < PYCONV_BACKWARD_WEIGHT ? TRAIT_SETS : FILTER_PLAIN);
          traits++) {
+      if (traits & FILTER_MATRIX && !(traits & FILTER_PLAIN)) continue;
       any_plan made;
       TRY(plan_into(handle, pass, traits, &made));
       most = max64(most, plan_scratch_bytes(&made.plan));

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "status.h"
@@ -28,8 +29,26 @@ __attribute__((constructor)) static void survive_fork(void) {
 
 bool has_threads(void) { return true; }
 
+/* libgomp ends the process if it cannot start a thread, as under a cap on address
+ * space. So a team grows only by as many stacks as can be mapped. */
+static int startable(int threads) {
+  static _Thread_local int running = 1;
+  for (; threads > running; threads = (threads + running) / 2) {
+    size_t stack;
+    pthread_attr_t defaults;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &stack);
+    pthread_attr_destroy(&defaults);
+    const size_t bytes = (size_t)(threads - running + 1) * stack;
+    void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (probe != MAP_FAILED && munmap(probe, bytes) == 0) break;
+  }
+  return running = threads;
+}
+
 void run_on_threads(int threads, void (*body)(void *), void *context) {
-  if (threads > 1) GOMP_parallel(body, context, (unsigned)threads, 0);
+  if (threads > 1 && (threads = startable(threads)) > 1)
+    GOMP_parallel(body, context, (unsigned)threads, 0);
   else body(context);
 }
 #else

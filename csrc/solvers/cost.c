@@ -86,11 +86,9 @@ double move_cycles(const job *j, move_size size) {
   if (sparse && (size.step > 2 || size.scatters)) each = scalar;
   else if (transposes)
     each = fmin(scalar, 7 * lane / filled(j, size.width) / filled(j, size.channels));
-  else if (size.to_planar || size.channels == 1) each = 2.5 * lane + 4.0 / (double)size.width;
-  else
-    each =
-        2.5 * lane +
-        (j->groups * j->inputs > size.channels || size.step > 1 ? 4.0 / (double)size.channels : 0);
+  else if (size.to_planar || (size.channels == 1 && !size.padded))
+    each = 2.5 * lane + 4.0 / (double)size.width;
+  else each = 2.5 * lane + (size.padded || size.step > 1 ? 6.0 / (double)size.channels : 0);
   if (sparse && each < scalar) each += 3 * lane + (transposes ? 4.0 / (double)size.width : 0);
   return COPY_CYCLES + each * (double)size.pixels * (double)size.channels;
 }
@@ -101,8 +99,14 @@ double strip_cycles(const job *j, const strip *s, int64_t channels) {
       w->step == 1 && j->axes[AXIS_W].taps == 1 && w->length == j->axes[AXIS_W].source;
   const int64_t width = whole_rows ? w->length * s->axes[AXIS_H].length
                                    : min64(w->length, max64(j->axes[AXIS_W].source, 1));
-  const move_size size = {s->segment_pixels,         width,     w->step, channels,
-                          j->traits & SOURCE_PLANAR, s->planar, false};
+  const move_size size = {s->segment_pixels,
+                          width,
+                          w->step,
+                          channels,
+                          j->traits & SOURCE_PLANAR,
+                          s->planar,
+                          s->channels != j->groups * j->inputs,
+                          false};
   return (double)s->segments * (COPY_CYCLES + move_cycles(j, size));
 }
 

@@ -20,6 +20,7 @@ double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size);
 typedef struct move_size {
   int64_t pixels, width, step, channels;
   bool from_planar, to_planar;
+  bool padded;   /* pixels lie further apart on one side than on the other */
   bool scatters; /* the step is on the side that is written */
 } move_size;
 

@@ -11,7 +11,7 @@ enum { VECTORS, PIXELS, WIDTH, COLUMNS, DEPTH, FLAT, PACK, FOLD };
 
 #define GEMM_KNOBS                                                                                 \
   {"vectors", 1, MAX_VECTORS}, {"pixels", 1, 8192}, {"width", 1, 8192}, {"columns", 1, 2048},      \
-      {"depth", 16, 512}, {"flat", 0, 1}, {                                                        \
+      {"depth", 16, 512}, {"flat", 0, 2}, {                                                        \
     "pack", PACK_SHARED, PACK_NEVER                                                                \
   }
 
@@ -100,10 +100,9 @@ static const char *propose_direct(const job *j, proposals *list) {
   const int64_t pixels = clamp64(
       l2 / 4 / max64(j->inputs * size, min64(j->outputs, columns) * size_of(j->sum_type)), 96, 512);
   for (int folds = 0; folds <= (fold > 1); folds++) {
-    for (int flat = j->axes[AXIS_W].taps * j->axes[AXIS_H].taps == 1; flat <= 1; flat++) {
+    for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       int widths[2];
-      const int64_t rows = flat ? min64(pixels, max64(pixels_of(j), 1))
-                                : min64(positions_of(&j->axes[AXIS_W]), pixels);
+      const int64_t rows = volume_from(pixel_grid(j, pixels, pixels, 1).size, run_axis_of(j, flat));
       const int ranked =
           rank_tile_widths(j, gemm, rows, j->outputs * (folds ? fold : 1), widths, 2);
       for (int i = 0; i < ranked; i++) {
@@ -167,30 +166,37 @@ static double planar_cycles(const tap_plan *p, const int64_t taps[4]) {
   const bool misaligned = volume_from(taps, AXIS_D) > 1 || p->form.run_axis == AXIS_W;
   const call_size size = {p->columns.size, length, volume_from(taps, AXIS_D), taps[AXIS_INPUTS],
                           misaligned};
-  /* The strip's rows lie far apart, which the prefetchers follow less well than a packed panel. */
-  return 1.03 * (double)(volume_of(p->blocks.size) / length) *
+  /* The strip's rows lie far apart, which the prefetchers follow less well than a packed panel;
+   * and so do the inputs of a filter that is read where it is, unless it is a matrix. */
+  double factor = 1.03;
+  if (p->settings.packing == PACK_NEVER && !(p->base.job.traits & FILTER_MATRIX)) factor = 1.2;
+  return factor * (double)(volume_of(p->blocks.size) / length) *
          gemm_cycles(&p->base.job, p->settings.gemm, p->settings.vectors, size);
 }
 
 static bool filter_serves_in_place(const job *j) {
-  return j->traits & FILTER_MATRIX && taps_of(j) == 1 && j->type == j->sum_type;
+  return j->traits & FILTER_PLAIN && j->type == j->sum_type;
 }
 
 static const char *propose_planar(const job *j, proposals *list) {
   const int64_t budget = this_cpu()->l2_bytes / 4 / (min64(j->inputs, 512) * size_of(j->sum_type));
-  const packing pack = filter_serves_in_place(j) ? PACK_NEVER : PACK_SHARED;
+  const bool matrix = filter_serves_in_place(j) && j->traits & FILTER_MATRIX;
   for (int64_t pixels = clamp64(budget, 128, 1024), tried = 0; tried < 2; pixels *= 2, tried++) {
-    for (int flat = taps_of(j) == 1; flat <= 1; flat++) {
+    for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       const int width = max64(block_width(j, pixels), 8 * j->vectors->lanes);
       const grid blocks = pixel_grid(j, pixels, width, j->vectors->lanes);
       int vectors;
       rank_tile_widths(j, j->vectors->gemm, min64(j->outputs, 96),
-                       flat ? volume_of(blocks.size) : blocks.size[AXIS_W], &vectors, 1);
-      config c = {{vectors, (int)pixels, width, 4 * PLANAR_PANEL, 512, flat, pack}};
+                       volume_from(blocks.size, run_axis_of(j, flat)), &vectors, 1);
+      config c = {{vectors, (int)pixels, width, 4 * PLANAR_PANEL, 512, flat,
+                   matrix ? PACK_NEVER : PACK_SHARED}};
       propose(list, c);
-      if (pack == PACK_NEVER || j->traits & FILTER_FROZEN || blocks.total > 4) continue;
+      /* With few pixels, packing a weight costs as much as using it. */
+      if (matrix || j->traits & FILTER_FROZEN || blocks.total > 4) continue;
       c.value[COLUMNS] = 2 * PLANAR_PANEL, c.value[PACK] = PACK_IN_TASK;
       propose(list, c);
+      c.value[PACK] = PACK_NEVER;
+      if (filter_serves_in_place(j) && !j->flipped) propose(list, c);
     }
   }
   return NULL;

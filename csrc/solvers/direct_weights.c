@@ -62,6 +62,21 @@ static void pack_gradient(worker *w, const gradient_layout *g, const box *block,
   else pair_gradient(w, g, dy, r.count, to);
 }
 
+/* dy is a panel already where it has no more channels than one. */
+static const char *find_gradient(worker *w, const gradient_layout *g, const box *block,
+                                 columns outputs) {
+  const weight_plan *p = (const weight_plan *)w->plan;
+  const region r = region_of(block, outputs);
+  const view dy = view_of(w->operands->target, &r);
+  const bool is_panel =
+      dy.type == p->base.gemm->type && outputs.count == g->panel && dy.stride[AXIS_W] == g->row;
+  if (p->base.gemm->pack == 1 && is_panel && runs_along(&dy, AXIS_C) &&
+      evenly_strided(&dy, r.count, AXIS_N))
+    return dy.data;
+  pack_gradient(w, g, block, outputs);
+  return w->scratch + p->gradient_at;
+}
+
 static strip find_strip(worker *w, const box *block, const weight_work *work) {
   const weight_plan *p = (const weight_plan *)w->plan;
   const job *j = &p->base.job;
@@ -124,7 +139,7 @@ static void accumulate(worker *w, const weight_work *work) {
   const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
   const gradient_layout g = layout_of(p, block.count);
   const strip s = find_strip(w, &block, work);
-  pack_gradient(w, &g, &block, work->outputs);
+  const char *gradient = find_gradient(w, &g, &block, work->outputs);
   const int64_t merged = merged_taps(p, &s, taps);
   offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
   product rows = {.batch = batch,
@@ -148,7 +163,7 @@ static void accumulate(worker *w, const weight_work *work) {
       for (int64_t i = 0; i < taps->count[AXIS_W]; i += merged) {
         product call = rows;
         call.a += strip_tap(&s, j, AXIS_W, taps->start[AXIS_W] + i);
-        call.b = w->scratch + p->gradient_at + done / g.panel * g.panel_bytes;
+        call.b = gradient + done / g.panel * g.panel_bytes;
         call.c += i * work->tile.stride[AXIS_W] + done * work->tile.stride[AXIS_OUTPUTS];
         call.n = min64(work->outputs.count - done, g.panel);
         if (merged == 1 && gemm->pack == 1 && p->form.run_axis == AXIS_W)
@@ -180,6 +195,7 @@ static double cycles(const weight_plan *p) {
                         p->columns.size,
                         j->traits & TARGET_PLANAR,
                         false,
+                        true,
                         false};
   return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + strip_cycles(j, &s, inputs) +
          move_cycles(j, dy);
@@ -220,7 +236,7 @@ static const char *propose_direct(const job *j, proposals *list) {
              ? 128
              : 256) *
         gemm->pack;
-    for (int flat = taps_of(j) == 1; flat <= 1; flat++) {
+    for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       for (int planar = gemm->pack > 1; planar <= (gemm->pack > 1 || j->traits & SOURCE_PLANAR);
            planar++) {
         propose(list, (config){{widths[i], pixels, (int)inputs,
@@ -247,14 +263,12 @@ static const char *prepare_direct(plan *base) {
   p->tiles = filter_grid(
       j, inputs,
       max64(TILE_LIMIT / (inputs * round_up(p->columns.size, 16) * size_of(j->sum_type)), 1));
-  const bool has_halo = j->axes[AXIS_H].taps > 1 || j->axes[AXIS_D].taps > 1;
-  p->form = (strip_form){.type = gemm->type,
-                         .planar = value[PLANAR],
-                         .run_axis = !value[FLAT] ? AXIS_W
-                                     : has_halo   ? AXIS_H
-                                                  : AXIS_N};
+
+  p->form = (strip_form){
+      .type = gemm->type, .planar = value[PLANAR], .run_axis = run_axis_of(j, value[FLAT])};
   const int64_t pixels = min64(value[PIXELS], 512 * gemm->pack);
-  p->blocks = pixel_grid(j, pixels, has_halo ? max64(pixels / 4, 56) : pixels, gemm->depth_unit);
+  p->blocks = pixel_grid(j, pixels, j->axes[AXIS_H].taps > 1 ? max64(pixels / 4, 56) : pixels,
+                         gemm->depth_unit);
   p->multiplies_per_weight = (p->block_pixels = volume_of(p->blocks.size)) / gemm->pack;
   const char *reason = weight_fit_strip(p, inputs);
   return reason ? reason : weight_prepare(p);
@@ -267,7 +281,7 @@ const solver direct_weights = {"direct",
                                 {"pixels", 8, 1024},
                                 {"inputs", 16, 512},
                                 {"columns", 1, 512},
-                                {"flat", 0, 1},
+                                {"flat", 0, 2},
                                 {"planar", 0, 1}},
                                propose_direct,
                                prepare_direct};

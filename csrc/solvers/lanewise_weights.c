@@ -54,6 +54,10 @@ static void cut_work(weight_plan *p, bool spans_groups, int64_t inputs, int64_t 
  */
 enum { TAP_ROWS = 8 };
 
+/* Every input of a group passes over the data again. That is worth a copy, in
+ * small blocks and at a pitch that L1 can hold. */
+static bool is_reread(const job *j) { return j->inputs >= 4; }
+
 static strip lanes_of_source(worker *w, const box *block, const weight_work *work) {
   const weight_plan *p = plan_of(w);
   const job *j = &p->base.job;
@@ -170,7 +174,7 @@ static int64_t lane_channels(const weight_plan *p) {
 static double gradient_cycles(const weight_plan *p, int64_t width) {
   const job *j = &p->base.job;
   return move_cycles(j, (move_size){p->block_pixels, width, 1, p->columns.size,
-                                    j->traits & TARGET_PLANAR, p->form.planar, false});
+                                    j->traits & TARGET_PLANAR, p->form.planar, true, false});
 }
 
 static double lanewise_cycles(const weight_plan *p) {
@@ -180,11 +184,11 @@ static double lanewise_cycles(const weight_plan *p) {
   double calls =
       (double)(volume_of(taps) / taps[AXIS_W] * ceil_div(p->columns.size, p->column_unit));
   calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]);
-  const strip s = largest_strip(p, gathered_channels(p));
+  const strip s = largest_strip(p, lane_channels(p));
   const bool in_place =
       p->form.pads_itself && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR);
   const double copies = in_place ? 0
-                                 : strip_cycles(j, &s, s.channels) +
+                                 : strip_cycles(j, &s, gathered_channels(p)) +
                                        gradient_cycles(p, volume_from(p->blocks.size, AXIS_H));
   return calls * slide_cycles(j, slides(&j->axes[AXIS_W]), true, size) + copies;
 }
@@ -204,7 +208,9 @@ static const char *propose_lanewise(const job *j, proposals *list) {
   const int64_t columns = even_piece(j->groups * j->outputs, j->traits & SOURCE_PLANAR ? 32 : 192,
                                      lane_groups_of(j).outputs);
   const int64_t pixels =
-      clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16, MAX_TERMS);
+      clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16,
+              is_reread(j) ? this_cpu()->l1_bytes / (4 * j->vectors->lanes * size_of(j->sum_type))
+                           : MAX_TERMS);
   propose(list,
           (config){{(int)pixels, (int)(j->axes[AXIS_H].taps > 1 ? max64(pixels / 8, 56) : pixels),
                     (int)columns}});
@@ -218,8 +224,10 @@ static const char *prepare_lanewise(plan *base) {
   const job *j = &base->job;
   p->method = &method, p->column_unit = lane_groups_of(j).outputs;
 
-  p->form = (strip_form){
-      .type = j->sum_type, .run_axis = AXIS_W, .even_taps = true, .pads_itself = fills_vectors(j)};
+  p->form = (strip_form){.type = j->sum_type,
+                         .run_axis = AXIS_W,
+                         .even_taps = true,
+                         .pads_itself = fills_vectors(j) && !is_reread(j)};
   cut_work(p, true, j->inputs, MAX_TERMS, 1);
   const char *reason = weight_fit_strip(p, lane_channels(p));
   return reason ? reason : weight_prepare(p);

@@ -41,6 +41,21 @@ typedef struct strip {
   int64_t window_start, window_bytes;
 } strip;
 
+/* How far one kernel call runs: along a row (`flat` 0), on across rows (1), or on across
+ * images (2). Each step needs one more axis without a halo; without taps it has none anyway. */
+static inline int run_axis_of(const job *j, int flat) {
+  const bool has_halo = j->axes[AXIS_H].taps > 1 || j->axes[AXIS_D].taps > 1;
+  return !flat ? AXIS_W : flat == 1 && has_halo ? AXIS_H : AXIS_N;
+}
+
+/* The `flat` values that are worth proposing. */
+static inline int least_flat(const job *j) { return taps_of(j) == 1; }
+
+static inline int most_flat(const job *j) {
+  const int64_t image = positions_of(&j->axes[AXIS_H]) * positions_of(&j->axes[AXIS_W]);
+  return run_axis_of(j, 1) == AXIS_H && image < 64 ? 2 : 1;
+}
+
 /* Fills in the modes that take the least memory for blocks and tap boxes of this size. */
 void strip_choose_modes(const job *j, strip_form *form, const grid *blocks, const grid *taps);
 

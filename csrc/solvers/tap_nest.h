@@ -47,7 +47,7 @@ typedef struct tap_settings {
   int vectors;
   int64_t panel; /* columns packed side by side */
   int64_t pixels, width, columns, depth;
-  bool flat;        /* one kernel call runs on across image rows */
+  int flat;         /* see run_axis_of */
   bool fold;        /* phases along w become columns */
   bool pads_itself; /* see strip_form */
   packing packing;

@@ -42,13 +42,6 @@ static bool spans_groups(const tap_plan *p) {
   return p->settings.method->spans_groups && p->base.job.inputs <= MAX_SPANNED_INPUTS;
 }
 
-/* A block cannot run on across an axis with a halo, and a phase leaves gaps between rows. */
-static int run_axis_of(const tap_plan *p) {
-  const job *j = &p->base.job;
-  if (!p->settings.flat) return AXIS_W;
-  return j->axes[AXIS_H].taps > 1 || j->axes[AXIS_D].taps > 1 ? AXIS_H : AXIS_N;
-}
-
 static void cut_blocks(tap_plan *p, int64_t pixels) {
   const tap_settings *s = &p->settings;
   const int64_t unit = s->method->planar ? p->base.job.vectors->lanes : 1;
@@ -66,7 +59,11 @@ static void cut_chunks(tap_plan *p) {
   int64_t summed = 1; /* taps that one target sums */
   for (int axis = AXIS_D; axis <= AXIS_W; axis++)
     summed *= taps_in_phase(&j->axes[axis], j->axes[axis].taps);
-  const int64_t depth = p->settings.depth * gemm->pack, unit = max64(gemm->depth_unit, 16);
+  const int64_t depth = p->settings.depth * gemm->pack;
+  /* A filter that streams in from memory for few pixels is read in long lines. */
+  const bool streams =
+      p->settings.packing != PACK_SHARED && j->traits & FILTER_MATRIX && !spans_groups(p);
+  const int64_t unit = max64(gemm->depth_unit, streams && summed > 16 ? 64 : 16);
   const int64_t inputs =
       spans_groups(p) ? j->inputs : min64(even_piece(j->inputs, depth / summed, unit), j->inputs);
   const int64_t taps = max64(depth / inputs, 1);
@@ -167,7 +164,7 @@ static double estimate(const tap_plan *p) {
   const double ranges = (double)(j->groups * j->outputs) / (double)p->columns.size;
   const bool same_type = j->type == s->gemm->type, planar = s->method->planar;
 
-  const strip largest = largest_strip(p, gathered_channels(p));
+  const strip largest = largest_strip(p, strip_channels(p, gathered_channels(p)));
   double gathers =
       strips_stay(p) ? (spans_groups(p) ? ranges : (double)j->groups) : ranges * phases;
   const bool needs_no_padding = s->method->spans_groups ? s->pads_itself : taps_of(j) == 1;
@@ -183,6 +180,7 @@ static double estimate(const tap_plan *p) {
                             p->columns.size / p->fold,
                             gaps > 1 ? planar || target_planar : planar,
                             target_planar,
+                            p->fold == 1 && p->columns.size < j->groups * j->outputs,
                             true};
   const bool in_place =
       planar == target_planar && j->type == j->sum_type && p->fold == 1 && !(planar && gaps > 1);
@@ -254,12 +252,12 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
     p->settings.packing = PACK_SHARED;
   settings = &p->settings;
   p->fold = settings->fold ? tap_fold_factor(j) : 1;
-  if (settings->fold && p->fold == 1) return "no phases can be folded";
+
   if (p->fold > 1) fold_job(p);
   base->gemm = settings->gemm;
   p->form = (strip_form){.type = settings->gemm->type,
                          .planar = settings->method->planar,
-                         .run_axis = run_axis_of(p),
+                         .run_axis = run_axis_of(j, settings->flat),
                          .pads_itself = settings->pads_itself};
   cut_columns(p, settings->columns);
   cut_chunks(p);

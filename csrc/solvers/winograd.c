@@ -339,7 +339,7 @@ static double estimate(const winograd_plan *p) {
     range += (double)patch_count(&targets) *
              move_cycles(j, (move_size){volume_of(targets.region.count),
                                         min64(targets.region.count[AXIS_W], j->axes[AXIS_W].target),
-                                        1, columns, false, j->traits & TARGET_PLANAR, false});
+                                        1, columns, false, j->traits & TARGET_PLANAR, true, false});
   }
   /* What does not stay in L2 streams through it, partly behind the multiplies. */
   const double source_bytes = (double)(p->chunks * t->chunk_bytes),

@@ -260,6 +260,7 @@ double source_cycles(const job *j, const tiling *t, int64_t channels) {
                            min64(channels, STRIP_CHANNELS),
                            j->traits & SOURCE_PLANAR,
                            false,
+                           true,
                            false};
   const int64_t tiles = t->entries / j->axes[AXIS_D].taps * p.extent[AXIS_D] * b.per_slice;
   const double strips = (double)channels / (double)patch.channels;

@@ -125,6 +125,7 @@ static double cycles(const weight_plan *weights) {
                            outputs,
                            j->traits & TARGET_PLANAR,
                            false,
+                           true,
                            false};
   const double products =
       t->planes * gemm_cycles(j, j->vectors->gemm, weights->vectors,
