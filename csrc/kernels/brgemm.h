@@ -21,7 +21,7 @@
 #else
 #define OPERAND_TYPE REAL_TYPE
 #define OPERAND_PACK 1
-#define multiply_add vec_fma
+#define multiply_add vec_accumulate
 #endif
 
 /* X(vectors, tallest): the accumulators, the shorter of the two operands and one
@@ -122,9 +122,9 @@ INLINE void tile(const product *p, const tile_place *at, int rows, int vectors) 
       prefetch_next(&ahead);
       UNROLLED for (int step = 0; step < STEPS_PER_PREFETCH; step++) tile_step(&t, rows, vectors);
     }
-    ROLLED for (uint64_t left = (uint64_t)p->depth % STEPS_PER_PREFETCH; left; left--) {
-      tile_step(&t, rows, vectors);
-    }
+    uint64_t rest = (uint64_t)p->depth % STEPS_PER_PREFETCH;
+    OPAQUE(rest);
+    ROLLED for (; rest; rest--) tile_step(&t, rows, vectors);
   }
   if (at->last_lanes != LANES)
     tile_store(&t, rows, vectors, at->c, p->c_row, at->last_lanes, p->add);

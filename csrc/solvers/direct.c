@@ -92,7 +92,8 @@ static double direct_cycles(const tap_plan *p, const int64_t taps[4]) {
          gemm_cycles(j, gemm, p->settings.vectors, size);
 }
 
-static const char *propose_direct(const job *j, proposals *list) {
+static const char *propose_direct(const job *given, proposals *list) {
+  const job widened = with_widest_strides(given), *j = &widened;
   const gemm_kernels *gemm = best_gemm(j);
   const int64_t l2 = this_cpu()->l2_bytes, size = size_of(gemm->type), fold = tap_fold_factor(j);
   /* A quarter of L2 each for a block's source, for a chunk's weights and for the tile. */

@@ -199,13 +199,47 @@ static void prefetch_next_chunk(worker *w, int64_t task, int64_t chunk, const ta
   prefetch_over(w, multiplies_of(p, work, work->taps.count));
 }
 
+/* The chunks with a tap that sees more than padding, as a box of the chunk grid. Never empty:
+ * some call must write the zeros. Resident strips serve every phase, so all phases count there. */
+static box chunks_in_reach(const tap_plan *p, const tap_work *work) {
+  box reach = {.count = {p->chunks.parts[AXIS_INPUTS], 1, 1, 1}};
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    const int64_t parts = p->chunks.parts[axis], size = p->chunks.size[axis];
+    if (parts == 1) continue;
+    const tap_axis *a = &p->base.job.axes[axis];
+    const bool every_phase = p->resident || (axis == AXIS_W && p->interleave > 1);
+    const int64_t first_q = work->block.start[axis], last_q = first_q + work->block.count[axis] - 1;
+    const int64_t low =
+        -last_q * a->step * a->phases - (every_phase ? a->phases - 1 : work->phase[axis]);
+    const int64_t high =
+        (a->source - 1 - first_q * a->step) * a->phases - (every_phase ? 0 : work->phase[axis]);
+    const int64_t first = clamp64(ceil_div(low - a->origin, a->dilation) / size, 0, parts - 1);
+    reach.start[axis] = first;
+    reach.count[axis] =
+        clamp64((high - a->origin) / a->dilation / size, first, parts - 1) - first + 1;
+  }
+  return reach;
+}
+
+static int64_t chunk_index(const tap_plan *p, const box *reach, int64_t nth) {
+  int64_t index = 0;
+  for (int64_t axis = AXIS_W, stride = 1; axis >= AXIS_N; stride *= p->chunks.parts[axis--]) {
+    if (reach->count[axis] > 1)
+      index += nth % reach->count[axis] * stride, nth /= reach->count[axis];
+    index += reach->start[axis] * stride;
+  }
+  return index;
+}
+
 static void sum_chunks(worker *w, int64_t task, tap_work *work, const view *tile) {
   const tap_plan *p = plan_of(w);
   const int64_t source = task / tasks_per_source(p), first_phase = work->phase[AXIS_W];
-  for (int64_t chunk = 0; chunk < p->chunks.total; chunk++) {
+  const box reach = chunks_in_reach(p, work);
+  for (int64_t nth = 0; nth < volume_of(reach.count); nth++) {
+    const int64_t chunk = chunk_index(p, &reach, nth);
     work->taps = grid_box(&p->chunks, chunk);
     const strip s = find_strip(w, chunk, work, p->resident && w->held == source);
-    work->strip = &s, work->add = chunk > 0;
+    work->strip = &s, work->add = nth > 0;
     find_weights(w, chunk, work);
     if (prefetches(w) && p->fetches_filter) prefetch_next_chunk(w, task, chunk, work);
     for (int64_t i = 0; i < p->interleave; i++) {

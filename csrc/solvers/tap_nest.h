@@ -73,6 +73,9 @@ PLAN_FITS(tap_plan);
 
 const char *tap_prepare(tap_plan *p, const tap_settings *settings);
 
+/* The job as tap_prepare plans it. */
+job with_widest_strides(const job *j);
+
 /* The most phases along w that can become columns; 1 for none. */
 int64_t tap_fold_factor(const job *j);
 

@@ -1,6 +1,8 @@
 /* Sizes the tap nest: chunks, blocks, scratch, cost and tasks. */
 #include "tap_nest.h"
 
+#include <math.h>
+
 #include "cpu.h"
 
 enum {
@@ -10,6 +12,16 @@ enum {
   MAX_FOLDED_COLUMNS = 512,
   MAX_SPANNED_INPUTS = 32
 };
+
+/* A lone source pixel is the same at any stride. At that of the kernel, each target
+ * has one tap, and no others to multiply by padding: a fully connected layer. */
+job with_widest_strides(const job *j) {
+  job widened = *j;
+  for (tap_axis *a = &widened.axes[AXIS_D]; j->flipped && a <= &widened.axes[AXIS_W]; a++) {
+    if (a->source == 1 && a->dilation == 1) a->phases = max64(a->phases, a->taps);
+  }
+  return widened;
+}
 
 /* ---- Folding ------------------------------------------------------------ */
 
@@ -143,6 +155,13 @@ static bool strips_stay(const tap_plan *p) {
          (!spans_groups(p) && strip_bytes(p) <= STRIP_LIMIT / p->chunks.total);
 }
 
+/* About what share of an axis's chunks a block does not skip. */
+static double reached_share(const tap_plan *p, int axis) {
+  const tap_axis *a = &p->base.job.axes[axis];
+  const double span = (double)(a->source + p->blocks.size[axis] * a->step) * (double)a->phases;
+  return fmin((span / (double)a->dilation + (double)p->chunks.size[axis]) / (double)a->taps, 1);
+}
+
 static double multiply_cycles(const tap_plan *p) {
   const job *j = &p->base.job;
   int64_t taps[4] = {p->chunks.size[AXIS_INPUTS]};
@@ -152,6 +171,7 @@ static double multiply_cycles(const tap_plan *p) {
     calls *= (double)p->chunks.size[axis] / (double)taps[axis];
     if (axis < p->form.run_axis && !p->settings.method->planar)
       calls *= inside_share(&j->axes[axis]);
+    else calls *= reached_share(p, axis);
   }
   return calls * p->settings.method->cycles(p, taps);
 }
@@ -170,6 +190,7 @@ static double estimate(const tap_plan *p) {
   const bool needs_no_padding = s->method->spans_groups ? s->pads_itself : taps_of(j) == 1;
   if (needs_no_padding && same_type && !planar && !(j->traits & SOURCE_PLANAR)) gathers = 0;
   const double per_strip = strip_cycles(j, &largest, gathered_channels(p));
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) gathers *= reached_share(p, axis);
 
   const bool target_planar = j->traits & TARGET_PLANAR && !j->matrix_columns;
   const int64_t gaps = j->axes[AXIS_W].phases / p->interleave, width = p->blocks.size[AXIS_W];
@@ -248,8 +269,7 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   plan *base = &p->base;
   const job *j = &base->job;
   p->settings = *settings;
-  if (j->traits & FILTER_FROZEN && settings->packing == PACK_IN_TASK)
-    p->settings.packing = PACK_SHARED;
+  base->job = with_widest_strides(j);
   settings = &p->settings;
   p->fold = settings->fold ? tap_fold_factor(j) : 1;
 
@@ -262,8 +282,9 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   cut_columns(p, settings->columns);
   cut_chunks(p);
   count_phases(p);
-  if (settings->packing == PACK_IN_TASK && volume_of(p->phases) > 1)
-    return "each phase would pack the filter again";
+  /* Each phase would pack the filter again, and frozen weights are packed once for all. */
+  const bool repeats = volume_of(p->phases) > 1 || j->traits & FILTER_FROZEN;
+  if (repeats && settings->packing == PACK_IN_TASK) p->settings.packing = PACK_SHARED;
   const char *reason = fit_scratch(p);
   if (reason) return reason;
   base->cycles = estimate(p);

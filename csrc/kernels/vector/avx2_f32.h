@@ -14,6 +14,7 @@ typedef uint32_t words __attribute__((vector_size(32)));
 
 INLINE vec vec_splat(real x) { return _mm256_set1_ps(x); }
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec vec_accumulate(vec a, vec b, vec sum) { return FMA_IN_PLACE("ps", a, b, sum); }
 INLINE vec vec_max(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE vec vec_min(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE vec vec_load(const void *p) { return _mm256_loadu_ps(p); }

@@ -17,6 +17,8 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
 INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
 #endif
 
+INLINE vec vec_accumulate(vec a, vec b, vec sum) { return vec_fma(a, b, sum); }
+
 INLINE vec vec_splat(real x) {
   vec v = {0};
   UNROLLED for (int j = 0; j < LANES; j++) v[j] = x;

@@ -3,7 +3,8 @@
  *   real, REAL_TYPE, LANES, REGISTERS
  *   vec                      LANES reals; + - * / and comparisons work on it
  *   vec_splat, vec_fma       broadcast; a * b + c
- *   vec_max, vec_min         the second operand where either is NaN
+ *   vec_accumulate           vec_fma that leaves the sum in its register
+ *   vec_max, vec_min          the second operand where either is NaN
  *   vec_load, vec_store      at any alignment
  *   vec_load_part, ..._part  the first n < LANES lanes; loads zero the rest
  *   lane_index, ..._load     LANES lane numbers; adding an int adds it to each
@@ -34,7 +35,7 @@
 /* Before a short loop whose copies would only cost code and registers. */
 #define ROLLED _Pragma("GCC unroll 1")
 
-/* Hides a pointer's origin, so that the compiler steps it as written and does
+/* Hides a pointer's or a count's origin, so that the compiler steps it as written and does
  * not derive more induction variables than there are registers. */
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
@@ -44,3 +45,11 @@
 #else
 #define IN_REGISTER(vector) (void)(vector)
 #endif
+
+/* x86 has three forms of FMA, by which operand is overwritten. Given the choice, GCC
+ * moves sums from register to register over unrolled steps, and spills them. */
+#define FMA_IN_PLACE(suffix, a, b, sum)                                                            \
+  ({                                                                                               \
+    __asm__("vfmadd231" suffix " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));                        \
+    sum;                                                                                           \
+  })
