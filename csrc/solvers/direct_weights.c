@@ -223,23 +223,18 @@ static const char *propose_direct(const job *j, proposals *list) {
                 taps = min64(taps_of(j), 32);
   const int64_t columns = min64(j->outputs, taps > 1 ? 128 : 256),
                 inputs = clamp64(elements / (columns * taps), 32, 256);
-  int widths[2];
+  int widths[MAX_VECTORS], proposed = 0;
   const int ranked = rank_tile_widths(
       j, gemm, min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), inputs),
-      j->outputs, widths, 2);
-  for (int i = 0; i < ranked; i++) {
-    /* A narrow panel of dy can stay in L1 beside a sliver of the strip; a wide one streams anyway.
-     */
-    const int64_t row = widths[i] * j->vectors->lanes * size_of(j->sum_type);
-    const int pixels =
-        (gemm->pack == 1 && row * 128 <= this_cpu()->l1_bytes / 2 && j->inputs >= FEW_INPUTS
-             ? 128
-             : 256) *
-        gemm->pack;
+      j->outputs, widths, MAX_VECTORS);
+  for (int i = 0; i < ranked && proposed < 2; i++) {
+    /* A step takes one cache line of the strip however few rows use it, so tiles must be tall. */
+    if (gemm->rows[widths[i]] < 6 && j->inputs >= FEW_INPUTS) continue;
+    proposed++;
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       for (int planar = gemm->pack > 1; planar <= (gemm->pack > 1 || j->traits & SOURCE_PLANAR);
            planar++) {
-        propose(list, (config){{widths[i], pixels, (int)inputs,
+        propose(list, (config){{widths[i], 256 * gemm->pack, (int)inputs,
                                 (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
       }
     }
