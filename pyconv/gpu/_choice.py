@@ -1,0 +1,156 @@
+"""Choosing a config: least padding, then enough blocks to fill the chip.
+
+Depths, warps and stages are those that did best on Hopper for each kind of product.
+"""
+
+import math
+from collections.abc import Iterable
+
+from ._config import Config
+from ._depthwise import largest_divisor, piece_of
+from ._launch import Chip
+from ._nest import Nest, ceil_div
+from ._pack import runs_of
+from ._planner import can_fold, can_run, is_depthwise
+from ._regroup import regroup
+
+_SIDES = (16, 32, 64, 128)
+
+
+def _least_padding(size: int, sides: Iterable[int]) -> int:
+    """The largest side whose padding is within an eighth of the least."""
+    padded = {side: ceil_div(size, side) * side for side in sides}
+    return max(side for side, total in padded.items() if 8 * total <= 9 * min(padded.values()))
+
+
+def _side(size: int, limit: int = 128) -> int:
+    """Each further tile loads the other matrix again, which costs as much as 32 of padding."""
+    sides = [side for side in _SIDES if side <= limit]
+    return min(sides, key=lambda side: ceil_div(size, side) * (side + 32))
+
+
+def _uses_matrix_units(nest: Nest) -> bool:
+    return nest.dtype.itemsize == 2 or nest.tf32
+
+
+def _merge(nest: Nest, width: int) -> int:
+    return largest_divisor(nest.groups, width // max(nest.c, nest.k))
+
+
+def _strip_length(nest: Nest) -> int:
+    """A longer strip reuses more of a long filter row, and needs more registers."""
+    width = nest.axes[2]
+    step = width.stride if nest.transposed else 1
+    longest = 8 if width.taps <= 3 else 14 if width.taps < 16 else 20
+    return min(
+        range(step, longest + 1, step),
+        key=lambda length: ceil_div(width.target, length) * (length + piece_of(nest) // 2 + 1),
+    )
+
+
+def _depthwise(nest: Nest) -> Config:
+    """A thread has four channels under a short filter row, and two under a long one."""
+    length, piece = _strip_length(nest), piece_of(nest)
+    lanes = 128 * (4 if piece <= 3 else 2)
+    if nest.source.channels_last and nest.groups > 1:
+        columns = min(_least_padding(nest.groups, (2, 4, 8, 16, 32, 64)), lanes // 8)
+    else:
+        lanes, columns = 128, 1
+    config = Config("depthwise", lanes // columns, columns, length, stages=1)
+    if nest.pass_ != "backward_weight":
+        return config
+    # Sums for all the filter rows spare loads, but each ends in a sum across the block.
+    busy = nest.pixels * nest.groups >= 2**24 or piece <= 3
+    rows = max(49 // piece, 1) if busy else 1
+    return config._replace(stages=min(rows, nest.axes[1].taps), waves=4 if piece <= 7 else 3)
+
+
+def _product(nest: Nest, chip: Chip) -> Config:
+    merge, fold, k = _merge(nest, 32), 0, nest.k
+    if can_fold(nest) and k * merge < 16:
+        merge, fold = 1, 2 if k * math.prod(runs_of(nest, 2)) <= 64 else 1
+        k *= math.prod(runs_of(nest, fold))
+    c, k = nest.c * merge, k * merge
+    config = Config("gemm", 128, _side(k), 16, merge=merge, fold=fold)
+    if not _uses_matrix_units(nest):
+        config = config._replace(rows=64, columns=_side(k, 64))
+    elif nest.matrix:
+        config = config._replace(columns=_side(k, 64), depth=_side(c, 32), warps=8)
+    elif nest.loads_vectors(c):
+        # Little shared memory lets several blocks overlap a short sum with their stores.
+        short = c * nest.taps <= 256 and config.columns == 128
+        depth = _side(c, 128 // nest.dtype.itemsize // (1 + short))
+        has_phases = nest.transposed and any(axis.stride > 1 for axis in nest.axes)
+        warps = 8 if config.columns == 128 and not short and not has_phases else 4
+        config = config._replace(depth=depth, warps=warps)
+    elif not nest.source.channels_last and c >= 32 and not fold:
+        config = config._replace(depth=32)
+    return _fill_chip(config, nest, k, chip)
+
+
+def _fill_chip(config: Config, nest: Nest, k: int, chip: Chip) -> Config:
+    pixels = nest.pixels // math.prod(runs_of(nest, config.fold) if config.fold else ())
+    tiles = 1 if nest.matrix else nest.groups // config.merge * ceil_div(k, config.columns)
+    blocks = ceil_div(pixels, config.rows) * tiles
+    if config.warps == 4 or nest.matrix or blocks >= 2 * chip.multiprocessors:
+        return config._replace(rows=64, warps=4) if blocks < chip.multiprocessors else config
+    # Some multiprocessors would get two blocks and some one. Make it one each, or halve them.
+    if k % 256 == 0 and nest.dtype.itemsize == 2 and 3 * blocks >= 4 * chip.multiprocessors:
+        return config._replace(columns=256)
+    columns = 64 if 2 * blocks < chip.multiprocessors else config.columns
+    return config._replace(rows=64, columns=columns, warps=4)
+
+
+def _weight_product(nest: Nest) -> Config:
+    if can_fold(nest) and nest.dtype.itemsize == 2:
+        return _weight_product(regroup(nest)[0])._replace(fold=1)
+    merge = _merge(nest, 64 if _uses_matrix_units(nest) else 16)
+    c, k = nest.c * merge, nest.k * merge
+    width, depth = c * nest.taps, 128 // nest.dtype.itemsize
+    config = Config("gemm", _side(k), _side(width), depth, merge=merge)
+    if not _uses_matrix_units(nest):
+        return config._replace(rows=_side(k, 64), columns=_side(width, 64), depth=16, waves=4)
+    if nest.tf32:  # its warp-group instruction would have both tiles transposed in shared memory
+        return config._replace(rows=_side(k, 32), columns=_side(width), waves=3)
+    if not nest.loads_vectors(c):
+        return config._replace(columns=_side(width, 32), waves=6)
+    if min(config.rows, config.columns) < 128:
+        return config._replace(rows=_side(k, 64), columns=_side(width, 64), stages=4, waves=3)
+    # With taps, a second block has the matrix units while the first works out addresses.
+    return config._replace(waves=2) if nest.taps > 1 else config._replace(warps=8, stages=5)
+
+
+def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
+    stage = (config.rows + config.columns) * config.depth * nest.dtype.itemsize
+    fitting = max(chip.shared_bytes // stage, 1)
+    return config._replace(stages=min(config.stages, fitting))
+
+
+def default_config(nest: Nest, chip: Chip) -> Config:
+    if is_depthwise(nest):
+        return _depthwise(nest)
+    config = _weight_product(nest) if nest.pass_ == "backward_weight" else _product(nest, chip)
+    return _fit_shared_memory(config, nest, chip)
+
+
+def candidates(nest: Nest, chip: Chip) -> list[Config]:
+    """The default, and its neighbours."""
+    best = default_config(nest, chip)
+    rows, columns, depth = best.rows, best.columns, best.depth
+    changes: list[dict[str, int]] = [
+        {},
+        {"rows": rows // 2},
+        {"rows": rows * 2},
+        {"rows": rows * 2, "columns": columns // 2},
+        {"rows": rows // 2, "columns": columns * 2},
+        {"depth": depth // 2},
+        {"warps": 12 - best.warps},
+    ]
+    if best.solver == "gemm":
+        changes += [{"depth": depth * 2}, {"columns": columns * 2, "warps": 8}]
+    else:
+        changes += [{"stages": 1}, {"stages": nest.axes[1].taps}]
+    if nest.pass_ == "backward_weight":
+        changes += [{"waves": best.waves // 2}, {"waves": best.waves * 2}]
+    configs = dict.fromkeys(best._replace(**change) for change in changes)  # type: ignore[arg-type]
+    return [config for config in configs if can_run(nest, config)]

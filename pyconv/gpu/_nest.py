@@ -1,0 +1,142 @@
+"""The one form in which kernels see a problem: three spatial axes, and tensors as strides.
+
+    pass              source   target   along an axis
+    forward           x        y        source = target * stride + tap * dilation - pad
+    backward_data     dy       dx       target = source * stride + tap * dilation - pad
+    backward_weight   x        dy       as forward; the weight is the result
+
+The second relation is the transposed one, and serves `conv_transpose` too.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from .._geometry import Geometry
+from .._layout import Layout
+
+Triple = tuple[int, ...]  # depth, height, width
+Digits = tuple[tuple[int, int], ...]  # of a mixed-radix index: (size, stride), outermost first
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Axis:
+    source: int = 1
+    target: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Where a tensor's elements lie. An index has several digits where its axis is blocked."""
+
+    outer: Digits  # the batch, or a filter's O
+    channels: Digits  # or a filter's I
+    strides: Triple
+
+    @property
+    def channels_last(self) -> bool:
+        return self.channels[-1][1] == 1
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    activation: str | None = None
+    negative_slope: float = 0.0
+    accumulate: bool = False
+
+
+@dataclass(frozen=True)
+class Nest:
+    pass_: str
+    dtype: torch.dtype
+    tf32: bool
+    n: int
+    groups: int
+    c: int  # source channels of one group
+    k: int  # target channels of one group
+    axes: tuple[Axis, ...]
+    transposed: bool
+    source: Operand
+    weight: Operand
+    target: Operand
+    epilogue: Epilogue
+    bias: Operand | None = None
+    residual: Operand | None = None
+    matrix: Operand | None = None
+
+    @property
+    def kernel(self) -> Triple:
+        return tuple(axis.taps for axis in self.axes)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def pixels(self) -> int:
+        return self.n * math.prod(axis.target for axis in self.axes)
+
+    @property
+    def filter_shape(self) -> tuple[int, int]:
+        """The sizes of O and I."""
+        whole, grouped = (self.c, self.k) if self.transposed else (self.k, self.c)
+        return self.groups * whole, grouped
+
+    def loads_vectors(self, c: int) -> bool:
+        """Whether c source channels are whole 16-byte loads, which bypass the registers."""
+        return self.source.channels_last and c * self.dtype.itemsize % 16 == 0
+
+
+def operand_of(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> Operand:
+    def digits(letter: str) -> Digits:
+        axes = [layout.axes.find(letter), *layout.block_axes(letter)]
+        return tuple((shape[axis], strides[axis]) if axis >= 0 else (1, 0) for axis in axes)
+
+    outer, channels, *space = map(digits, layout.logical)
+    return Operand(outer, channels, (0, 0, 0, *(each[0][1] for each in space))[-3:])
+
+
+def dense_filter(o: int, i: int, kernel: Triple, order: str) -> Operand:
+    """`order` has O, I and T, for the taps, from outermost to innermost."""
+    sizes = {"O": o, "I": i, "T": math.prod(kernel)}
+    step = {key: math.prod(sizes[each] for each in order.partition(key)[2]) for key in order}
+    taps = tuple(step["T"] * math.prod(kernel[axis + 1 :]) for axis in range(3))
+    return Operand(((o, step["O"]),), ((i, step["I"]),), taps)
+
+
+def nest_of(
+    g: Geometry,
+    pass_: str,
+    dtype: torch.dtype,
+    tf32: bool,
+    accumulate: bool,
+    operands: Mapping[str, Operand],
+) -> Nest:
+    backward = pass_ == "backward_data"
+    c, k = (g.k, g.c) if backward else (g.c, g.k)
+    sizes = (g.output, g.input) if backward else (g.input, g.output)
+    pads = [before for before, _ in g.padding]
+    axes = map(Axis, *sizes, g.kernel, g.stride, g.dilation, pads)
+    return Nest(
+        pass_=pass_,
+        dtype=dtype,
+        tf32=tf32,
+        n=g.n,
+        groups=g.groups,
+        c=c // g.groups,
+        k=k // g.groups,
+        axes=(Axis(), Axis(), *axes)[-3:],
+        transposed=backward != g.transposed,
+        epilogue=Epilogue(g.activation, g.negative_slope, accumulate),
+        **operands,
+    )

@@ -1,0 +1,191 @@
+"""What a call does, as far as that follows from shapes, strides, types and options.
+
+Working it out takes far longer than a launch, so it is done once and cached.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _tuning_file
+from .._arguments import as_choice, as_shape, as_text
+from .._dtypes import BFLOAT16, FLOAT16, FLOAT32
+from .._geometry import Geometry, Options, Shaped, geometry_of
+from .._layout import dense_strides, is_channels_last, memory_order
+from ._choice import default_config
+from ._config import Config, parse_config
+from ._interpreter import INTERPRETED
+from ._launch import Chip, Plan, chip_of
+from ._nest import Nest, nest_of, operand_of
+from ._planner import can_run, plan_of
+
+DTYPES = {torch.float32: FLOAT32, torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
+
+# Each argument's slot in a Geometry, and its role in a Nest.
+_ARGUMENTS = {
+    "forward": {
+        "x": ("input", "source"),
+        "w": ("weight", "weight"),
+        "bias": ("bias", "bias"),
+        "residual": ("residual", "residual"),
+        "matrix": ("matrix", "matrix"),
+        "out": ("output", "target"),
+    },
+    "backward_data": {
+        "dy": ("grad_output", "source"),
+        "w": ("weight", "weight"),
+        "out": ("grad_input", "target"),
+    },
+    "backward_weight": {
+        "x": ("input", "source"),
+        "dy": ("grad_output", "target"),
+        "out": ("grad_weight", "weight"),
+    },
+}
+
+
+class Described(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+    aligned: bool  # to 16 bytes, which compiled kernels rely on
+
+
+class Signature(NamedTuple):
+    geometry: Geometry
+    nest: Nest
+    plan: Plan | None  # None if there is nothing to add up
+    out: Described
+    roles: dict[str, str]
+    spare_lanes: torch.Tensor | None  # of a blocked result
+    tuning_key: tuple[str, str, str]
+
+
+def check_device(name: str, device: torch.device) -> None:
+    if device.type == "cuda" or (INTERPRETED and device.type == "cpu"):
+        return
+    if not torch.cuda.is_available():
+        raise ValueError(
+            f"{name} is on {device}, but pyconv.gpu needs a GPU, and PyTorch finds none. "
+            "On the CPU, use pyconv or pyconv.torch"
+        )
+    raise ValueError(f"{name} is on {device}, but pyconv.gpu needs it on a GPU; use .cuda()")
+
+
+def _common_device(tensors: list[Described]) -> torch.device:
+    first = tensors[0]
+    for other in tensors:
+        if other.device != first.device:
+            raise ValueError(
+                f"{other.name} is on {other.device}, but {first.name} is on {first.device}; "
+                "all tensors must be on one GPU"
+            )
+    check_device(first.name, first.device)
+    return first.device
+
+
+def check_dtype(name: str, dtype: object) -> None:
+    if not isinstance(dtype, torch.dtype) or dtype not in DTYPES:
+        raise TypeError(f"{name} is {dtype!r}; it must be torch.float32, float16 or bfloat16")
+
+
+def _result_type(operands: torch.dtype, out: Described | None, out_dtype: Any) -> torch.dtype:
+    if out and out_dtype is not None and out.dtype != out_dtype:
+        raise TypeError(f"out_dtype is {out_dtype}, but out has dtype {out.dtype}")
+    dtype = out.dtype if out else operands if out_dtype is None else out_dtype
+    if dtype not in (operands, torch.float32):
+        name = "the dtype of out" if out else "out_dtype"
+        allowed = " or ".join(map(str, dict.fromkeys([operands, torch.float32])))
+        raise TypeError(f"{name} is {dtype!r}, but {operands} operands give {allowed}")
+    return dtype
+
+
+def _check_distinct_elements(out: Described) -> None:
+    reached = 0
+    for stride, size in sorted(zip(out.strides, out.shape, strict=True)):
+        if size > 1 and stride <= reached and all(out.shape):
+            raise ValueError(
+                f"out has shape {out.shape} and strides {out.strides}, so it may overlap itself; "
+                "each element needs its own memory"
+            )
+        reached += (size - 1) * stride
+
+
+def _spare_lanes(g: Geometry, slot: str, device: torch.device) -> torch.Tensor | None:
+    """A mask of the lanes in a last block that hold no channel."""
+    layout, shape = g.layout_of(slot), g.shape_of(slot)
+    spare = None
+    for letter, size in zip(layout.logical, g.sizes_of(slot), strict=True):
+        if size % layout.block(letter):
+            axes = [layout.axes.find(letter), *layout.block_axes(letter)]
+            sizes = [each if axis in axes else 1 for axis, each in enumerate(shape)]
+            beyond = torch.arange(torch.Size(sizes).numel(), device=device).view(sizes) >= size
+            spare = beyond if spare is None else spare | beyond
+    return spare
+
+
+def _config(nest: Nest, chip: Chip, key: tuple[str, str, str], forced: object) -> Config:
+    if forced is not None:
+        config = parse_config(as_text("config", forced))
+        if not config or not can_run(nest, config):
+            raise ValueError(f"config is {forced!r}, which cannot run this {nest.pass_} on a GPU")
+        return config
+    # A stored config may be from a newer pyconv.
+    tuned = parse_config(_tuning_file.lookup(*key).get(nest.pass_, ""))
+    return tuned if tuned and can_run(nest, tuned) else default_config(nest, chip)
+
+
+def _geometry(pass_: str, tensors: dict[str, Described], shape: Any, options: Options) -> Geometry:
+    arrays = {name: Shaped(name, each.shape) for name, each in tensors.items()}
+    x = arrays.pop("x", None) or Shaped("input_shape", as_shape("input_shape", shape))
+    w = arrays.pop("w", None) or Shaped("weight_shape", as_shape("weight_shape", shape))
+    others = {_ARGUMENTS[pass_][name][0]: array for name, array in arrays.items()}
+    return geometry_of(x, w, DTYPES[next(iter(tensors.values())).dtype], options, others)
+
+
+def signature_of(
+    pass_: str,
+    described: Sequence[tuple[Any, ...]],
+    shape: Any,
+    tf32: bool,
+    out_dtype: Any,
+    accumulate: bool,
+    algorithm: Any,
+    config: Any,
+    *options: Any,
+) -> Signature:
+    """`described` starts with x or dy, and the convolved operands have one type."""
+    tensors = {name: Described(name, tuple(size), *rest) for name, size, *rest in described}
+    first, out = next(iter(tensors.values())), tensors.get("out")
+    device = _common_device([*tensors.values()])
+    as_choice("algorithm", algorithm, ("auto", "direct"))
+    dtype = _result_type(first.dtype, out, out_dtype)
+    g = _geometry(pass_, tensors, shape, Options(*options))
+    if accumulate and not out:
+        raise ValueError("accumulate=True needs out, the tensor to add to")
+    if accumulate and g.activation:
+        raise ValueError(f"accumulate=True takes no activation, got {g.activation!r}")
+
+    slots = {name: slot for name, (slot, _) in _ARGUMENTS[pass_].items()}
+    roles = {name: role for name, (_, role) in _ARGUMENTS[pass_].items()}
+    model = g.layout_of(slots[first.name])
+    order = memory_order(model, first.shape, first.strides)
+    if out:
+        _check_distinct_elements(out)
+    else:
+        size = g.shape_of(slots["out"])
+        follows = g.x_layout == g.y_layout and pass_ != "backward_weight"
+        strides = dense_strides(size, 1, order if follows else range(len(size)))
+        out = tensors["out"] = Described("out", size, strides, dtype, device, True)
+    operands = {
+        roles[name]: operand_of(g.layout_of(slots[name]), each.shape, each.strides)
+        for name, each in tensors.items()
+    }
+    nest, chip = nest_of(g, pass_, first.dtype, tf32, bool(accumulate), operands), chip_of(device)
+    problem = _tuning_file.problem_key(g, is_channels_last(model, order))
+    key = chip.name, "triton_tf32" if tf32 else "triton", problem
+    plan = plan_of(nest, _config(nest, chip, key, config), chip) if nest.pixels else None
+    return Signature(g, nest, plan, out, roles, _spare_lanes(g, slots["out"], device), key)

@@ -1,0 +1,81 @@
+"""`pyconv.tune` on a GPU: times the default config and its neighbours, and stores the winner."""
+
+import functools
+import math
+import time
+from collections.abc import Sequence
+
+import torch
+from triton.runtime.errors import OutOfResources
+
+from .. import _tuning_file
+from .._geometry import Geometry, Options
+from .._problem import Problem, geometry_in
+from ._call import SIGNATURES, run, signature_for
+from ._choice import candidates
+from ._config import Config
+from ._launch import Tensors, chip_of
+from ._planner import plan_of
+from ._signature import DTYPES, Signature
+from ._timing import device_seconds
+
+_MARGIN = 0.97  # a smaller gain over the default may be noise
+
+# The slots of each pass's two operands, and of its result.
+_SLOTS = {
+    "forward": ({"x": "input", "w": "weight"}, "output"),
+    "backward_data": ({"dy": "grad_output", "w": "weight"}, "input"),
+    "backward_weight": ({"x": "input", "dy": "grad_output"}, "weight"),
+}
+
+
+def _random(g: Geometry, slot: str, channels_last: bool) -> torch.Tensor:
+    dtype = next(ours for ours, theirs in DTYPES.items() if theirs == g.dtype)
+    # The user's stream of random numbers is left alone.
+    generator = torch.Generator("cuda")
+    values = torch.randn(g.shape_of(slot), dtype=dtype, device="cuda", generator=generator)
+    axis = g.layout_of(slot).axes.find("I" if slot == "weight" else "C")
+    if channels_last and axis >= 0:
+        return values.movedim(axis, -1).contiguous().movedim(-1, axis)
+    return values
+
+
+def _fastest(signature: Signature, tensors: Tensors, budget: float) -> Config:
+    """The default comes first, and is timed whatever the budget."""
+    deadline, chip = time.monotonic() + budget, chip_of(signature.out.device)
+    configs = candidates(signature.nest, chip)
+    best, least = configs[0], math.inf
+    for config in configs if signature.plan else ():
+        plan = plan_of(signature.nest, config, chip)
+        try:
+            seconds = device_seconds([functools.partial(run, signature, plan, tensors)])
+        except OutOfResources:
+            continue
+        if seconds < least * _MARGIN:
+            best, least = config, seconds
+        if time.monotonic() > deadline:
+            break
+    return best
+
+
+def _tune_pass(problem: Problem, pass_: str, budget: float, channels_last: bool) -> str:
+    g, (operands, result) = geometry_in(problem), _SLOTS[pass_]
+    tensors = {name: _random(g, slot, channels_last) for name, slot in operands.items()}
+    options = [getattr(problem, field) for field in Options._fields if hasattr(problem, field)]
+    how = (None, False, "auto", None)
+    signature = signature_for(pass_, tensors, g.shape_of(result), (*how, *options))
+    config = str(_fastest(signature, tensors, budget))
+    _tuning_file.store(*signature.tuning_key, pass_, config)
+    SIGNATURES.clear()
+    return config
+
+
+def tune(
+    problem: Problem, passes: Sequence[str], budget: float, device: str, channels_last: bool = False
+) -> dict[str, str]:
+    if problem.dtype not in DTYPES.values():
+        raise TypeError(f"the problem is {problem.dtype}; a GPU needs float32, float16 or bfloat16")
+    if not torch.cuda.is_available():
+        raise ValueError(f"device is {device!r}, but PyTorch finds no GPU")
+    with torch.cuda.device(device):
+        return {pass_: _tune_pass(problem, pass_, budget, channels_last) for pass_ in passes}

@@ -1,0 +1,94 @@
+"""pyconv.torch on GPU tensors."""
+
+import copy
+
+import pytest
+from gpu_checks import DEVICE, assert_close, exact, random, real_gpu, torch
+
+import pyconv.torch
+from pyconv.gpu import _dispatch
+
+
+@pytest.fixture
+def passes_run(monkeypatch):
+    """Makes any size worth our kernels, and lists the passes that they take."""
+    passes, run = [], _dispatch._run
+    monkeypatch.setattr(_dispatch, "_LAYER_MICROSECONDS", 1e-9)
+    monkeypatch.setattr(_dispatch, "_PASS_MICROSECONDS", 1e-9)
+    monkeypatch.setattr(_dispatch, "_sizes_seen", {})
+    monkeypatch.setattr(_dispatch, "_is_like_measured", lambda device: True)
+    monkeypatch.setattr(_dispatch, "_run", lambda *given: passes.append(given[0]) or run(*given))
+    return passes
+
+
+@pytest.mark.parametrize(
+    ("w_shape", "groups", "stride", "last", "ours"),
+    [
+        ((32, 1, 3, 3), 32, 1, True, 3),
+        ((32, 1, 3, 3), 32, 2, False, 2),
+        ((32, 1, 5), 32, 1, False, 3),
+        ((32, 3, 7, 7), 1, 2, True, 3),
+        ((8, 8, 3, 3), 1, 1, True, 0),
+    ],
+)
+def test_results_are_atens(passes_run, w_shape, groups, stride, last, ours):
+    rank, kind = len(w_shape) - 2, {"dtype": torch.float16, "last": last}
+    x, w = random(1, w_shape[1] * groups, *[8] * rank, **kind), random(*w_shape, **kind)
+    bias = random(w_shape[0], dtype=torch.float16)
+    settings = [stride] * rank, [1] * rank, [1] * rank, False, [0] * rank, groups
+    y = _dispatch.convolution(x, w, bias, *settings)
+    dy = torch.randn_like(y)
+    got = y, *_dispatch.convolution_backward(dy, x, w, *settings, [True] * 3)
+    assert len(passes_run) == ours
+
+    leaves = [each.cpu().double().requires_grad_() for each in (x, w, bias)]
+    want = torch.convolution(*leaves, *settings)
+    for result, wanted in zip(
+        got, (want, *torch.autograd.grad(want, leaves, dy.cpu().double())), strict=True
+    ):
+        assert_close(result, exact(wanted))
+        assert result.squeeze().stride() == wanted.squeeze().stride()
+    assert _dispatch.convolution_backward(dy, x, w, *settings, [False, False, True])[:2] == (
+        None,
+        None,
+    )
+
+
+def test_only_large_layers_of_slow_kinds_are_taken(monkeypatch):
+    monkeypatch.setattr(_dispatch, "_is_like_measured", lambda device: True)
+
+    def wins(n, c, groups, taps, dtype=torch.bfloat16):
+        x, w = (
+            torch.empty(n, 96, 56, 56, dtype=dtype, device="meta"),
+            torch.empty(96, c, taps, taps),
+        )
+        found = _dispatch.wins(x.requires_grad_(), w, (1, 1), (1, 1), (1, 1), False, groups)
+        assert _dispatch.may_win(x, w, groups) or not found
+        return found
+
+    assert wins(128, 1, 96, 7)
+    assert not wins(1, 1, 96, 7)
+    assert not wins(128, 1, 96, 7, torch.float64)
+    assert not wins(128, 96, 1, 3)
+
+
+def test_ever_new_sizes_go_back_to_pytorch(passes_run):
+    w = random(32, 1, 3)
+    for length in [*range(4, 12), 4]:
+        _dispatch.convolution(random(1, 32, length), w, None, [1], [0], [1], False, [0], 32)
+    assert len(passes_run) == _dispatch._MAX_SIZES + 1
+
+
+@real_gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_converted_model_trains_alike(passes_run, compiled):
+    layers = torch.nn.Conv2d(3, 32, 1), torch.nn.Conv2d(32, 32, 7, padding=3, groups=32)
+    plain = torch.nn.Sequential(*layers).to(DEVICE, memory_format=torch.channels_last)
+    converted = pyconv.torch.convert(copy.deepcopy(plain))
+    x = random(4, 3, 20, 20, last=True)
+    plain(x).square().sum().backward()
+    model = torch.compile(converted, backend="aot_eager", fullgraph=True) if compiled else converted
+    model(x).square().sum().backward()
+    assert passes_run == ["forward", "backward_data", "backward_weight"]
+    for ours, theirs in zip(converted.parameters(), plain.parameters(), strict=True):
+        assert_close(ours.grad, exact(theirs.grad))
