@@ -67,11 +67,12 @@ view sink_view(const sink *s, const region *r) {
   return view_of(s->target, &within);
 }
 
-void sink_prefetch(const sink *s, const region *r, bool in_place) {
+void sink_prefetch(const sink *s, const region *r, bool with_target) {
   worker *w = s->worker;
   if (w->operands->residual.data)
     prefetch_view(w, view_of(w->operands->residual, r), r->count, WHOLE);
-  if (!in_place && !w->plan->job.matrix_columns) prefetch_view(w, sink_view(s, r), r->count, WHOLE);
+  if (with_target && !w->plan->job.matrix_columns)
+    prefetch_view(w, sink_view(s, r), r->count, WHOLE);
 }
 
 void sink_store(const sink *s, const region *r, const view *tile) {

@@ -38,8 +38,8 @@ sink sink_open(worker *w, const sink_plan *s, const region *block);
 
 view sink_view(const sink *s, const region *r);
 
-/* Lists what storing the region will read, and write if `in_place` is false. */
-void sink_prefetch(const sink *s, const region *r, bool in_place);
+/* Lists the region's residual, and its target too if asked. */
+void sink_prefetch(const sink *s, const region *r, bool with_target);
 
 /* The tile may be sink_view(s, r) itself. */
 void sink_store(const sink *s, const region *r, const view *tile);

@@ -269,8 +269,9 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
   if (p->fold > 1) unfold(p, &kept, &result);
   if (prefetches(w)) {
     prefetch_clear(w);
-    /* A GEMM tile is long enough to fetch its own lines of C. */
-    sink_prefetch(s, &kept, in_place && !p->settings.method->spans_groups);
+    /* A deep register tile lasts long enough to fetch its own lines of C. */
+    const bool deep = !p->settings.method->spans_groups && volume_of(p->chunks.size) >= 256;
+    sink_prefetch(s, &kept, !(in_place && deep));
     prefetch_next_source(w, task);
     prefetch_over(w, multiplies_of(p, &work, p->chunks.extent));
   }

@@ -237,7 +237,7 @@ static void prefetch_ahead(worker *w, const sink *s, int64_t task, const tile_bl
   prefetch_clear(w);
   for (int64_t i = 0; i < patch_count(targets); i++) {
     region r;
-    if (target_patch(j, targets, i, &r, NULL)) sink_prefetch(s, &r, false);
+    if (target_patch(j, targets, i, &r, NULL)) sink_prefetch(s, &r, true);
   }
   const int64_t next = task / p->columns.parts + 1;
   if (next / j->groups < p->tiling.blocks.total) {
