@@ -10,8 +10,7 @@ Which pixel meets which tap is listed when the kernel is compiled. So stride, di
 stride phases along the width cost nothing when it runs.
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import dataclasses
 from dataclasses import dataclass

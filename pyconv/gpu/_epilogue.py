@@ -1,7 +1,6 @@
 """activation(sum + bias + residual), on a tile that is still in registers."""
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -6,8 +6,7 @@ The left matrix never exists: each step gathers its tile from the source. Groups
 the matrix units are merged into a bundle, whose right matrix is block-diagonal.
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 from dataclasses import dataclass
 

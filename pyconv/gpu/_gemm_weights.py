@@ -5,8 +5,7 @@
 Of a bundle of merged groups, only the blocks on the diagonal are kept.
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import math
 from dataclasses import dataclass

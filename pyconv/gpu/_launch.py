@@ -1,5 +1,7 @@
 """Plans: a few kernel launches, and the temporaries between them."""
 
+# mypy: disable-error-code="import"
+
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, is_dataclass

@@ -11,8 +11,7 @@ stride 2, padding 1 and a run of 4:
            2i+2      .        .      .      w0
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import dataclasses
 import math

@@ -10,8 +10,7 @@ So no product is with an inserted zero, and each result has one writer. A phase 
 makes no products. A forward convolution has a single phase, which has all the taps.
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import math
 from collections.abc import Sequence

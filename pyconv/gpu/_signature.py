@@ -10,7 +10,7 @@ import torch
 
 from .. import _tuning_file
 from .._arguments import as_choice, as_shape, as_text
-from .._dtypes import BFLOAT16, FLOAT16, FLOAT32
+from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from .._geometry import Geometry, Options, Shaped, geometry_of
 from .._layout import dense_strides, is_channels_last, memory_order
 from ._choice import default_config
@@ -20,7 +20,11 @@ from ._launch import Chip, Plan, chip_of
 from ._nest import Nest, nest_of, operand_of
 from ._planner import can_run, plan_of
 
-DTYPES = {torch.float32: FLOAT32, torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
+DTYPES: dict[torch.dtype, DType] = {
+    torch.float32: FLOAT32,
+    torch.float16: FLOAT16,
+    torch.bfloat16: BFLOAT16,
+}
 
 # Each argument's slot in a Geometry, and its role in a Nest.
 _ARGUMENTS = {

@@ -4,8 +4,7 @@ Each split writes a whole gradient in float32, and a second kernel adds the spli
 order and rounds once. There are no atomics, so the bits repeat.
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import math
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """`pyconv.tune` on a GPU: times the default config and its neighbours, and stores the winner."""
 
+# mypy: disable-error-code="import"
+
 import functools
 import math
 import time

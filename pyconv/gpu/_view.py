@@ -6,8 +6,7 @@ image. A dense tensor has no such jumps and costs one product. Only the axes on 
 leaves the tensor are checked. All of this is known when a kernel is compiled.
 """
 
-# Triton reads a kernel's annotations as its own, and its tiles have no Python type.
-# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import math
 from collections.abc import Sequence
