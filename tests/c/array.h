@@ -23,10 +23,9 @@ typedef enum layout {
 enum { PERIOD = 8191 };
 
 typedef struct array {
-  pyconv_tensor tensor;       /* with all five strides */
-  int64_t size[5], stored[5]; /* `stored` counts spare lanes too */
-  int64_t elements,
-      *offsets[2]; /* of each index of the first two axes, in bytes */
+  pyconv_tensor tensor;          /* with all five strides */
+  int64_t size[5], stored[5];    /* `stored` counts spare lanes too */
+  int64_t elements, *offsets[2]; /* of each index of the first two axes, in bytes */
   char *memory;
   int64_t bytes;
   uint64_t key;     /* decides the values */
@@ -37,8 +36,7 @@ typedef struct array {
 
 /* `blockable` counts the channel axes: 0, 1 (the second axis) or 2. Touches no
  * element. */
-array array_of(pyconv_dtype type, const int64_t size[5], layout how,
-               int blockable);
+array array_of(pyconv_dtype type, const int64_t size[5], layout how, int blockable);
 
 /* Draws the values, and `array_write` stores them, with `filler` bytes
  * everywhere else. */
@@ -49,15 +47,11 @@ void array_index(const array *a, int64_t element, int64_t index[5]);
 char *array_at(const array *a, const int64_t index[5]);
 
 static inline int64_t element_of(const array *a, const int64_t i[5]) {
-  return (((i[0] * a->size[2] + i[2]) * a->size[3] + i[3]) * a->size[4] +
-          i[4]) *
-             a->size[1] +
-         i[1];
+  return (((i[0] * a->size[2] + i[2]) * a->size[3] + i[3]) * a->size[4] + i[4]) * a->size[1] + i[1];
 }
 
 static inline double array_value(const array *a, int64_t element) {
-  return element == a->poisoned ? a->poison
-                                : a->values[(uint64_t)element % PERIOD];
+  return element == a->poisoned ? a->poison : a->values[(uint64_t)element % PERIOD];
 }
 
 /* Sets every element to NaN and all else to UNTOUCHED. */

@@ -16,31 +16,17 @@ static const struct machine {
 } machines[] = {
     {"no cgroups", UNLIMITED, {{0}}},
     {"a container", 2, {{"self", "0::/\n"}, {"fs/cpu.max", "200000 100000\n"}}},
-    {"no quota",
-     UNLIMITED,
-     {{"self", "0::/\n"}, {"fs/cpu.max", "max 100000\n"}}},
-    {"a fraction",
-     2,
-     {{"self", "0::/a\n"}, {"fs/a/cpu.max", "100001 100000\n"}}},
-    {"under one CPU",
-     1,
-     {{"self", "0::/a\n"}, {"fs/a/cpu.max", "1000 100000\n"}}},
+    {"no quota", UNLIMITED, {{"self", "0::/\n"}, {"fs/cpu.max", "max 100000\n"}}},
+    {"a fraction", 2, {{"self", "0::/a\n"}, {"fs/a/cpu.max", "100001 100000\n"}}},
+    {"under one CPU", 1, {{"self", "0::/a\n"}, {"fs/a/cpu.max", "1000 100000\n"}}},
     {"a tighter parent",
      3,
-     {{"self", "0::/a/b c\n"},
-      {"fs/a/cpu.max", "300 100\n"},
-      {"fs/a/b c/cpu.max", "800 100\n"}}},
+     {{"self", "0::/a/b c\n"}, {"fs/a/cpu.max", "300 100\n"}, {"fs/a/b c/cpu.max", "800 100\n"}}},
     {"a tighter child",
      4,
-     {{"self", "0::/a/b c\n"},
-      {"fs/a/cpu.max", "800 100\n"},
-      {"fs/a/b c/cpu.max", "400 100\n"}}},
-    {"a sibling's quota",
-     UNLIMITED,
-     {{"self", "0::/a\n"}, {"fs/b/cpu.max", "100 100\n"}}},
-    {"a quota outside the mount",
-     UNLIMITED,
-     {{"self", "0::/\n"}, {"cpu.max", "100 100\n"}}},
+     {{"self", "0::/a/b c\n"}, {"fs/a/cpu.max", "800 100\n"}, {"fs/a/b c/cpu.max", "400 100\n"}}},
+    {"a sibling's quota", UNLIMITED, {{"self", "0::/a\n"}, {"fs/b/cpu.max", "100 100\n"}}},
+    {"a quota outside the mount", UNLIMITED, {{"self", "0::/\n"}, {"cpu.max", "100 100\n"}}},
     {"version 1",
      5,
      {{"self", "5:memory:/x\n4:cpu,cpuacct:/x\n1:name=systemd:/x\n"},
@@ -56,44 +42,34 @@ static const struct machine {
      {{"self", "4:cpu:/\n"},
       {"fs/cpu/cpu.cfs_quota_us", "-1\n"},
       {"fs/cpu/cpu.cfs_period_us", "100000\n"}}},
-    {"a period of zero",
-     UNLIMITED,
-     {{"self", "0::/\n"}, {"fs/cpu.max", "100 0\n"}}},
-    {"a huge quota",
-     UNLIMITED,
-     {{"self", "0::/\n"}, {"fs/cpu.max", "9223372036854775807 1\n"}}},
+    {"a period of zero", UNLIMITED, {{"self", "0::/\n"}, {"fs/cpu.max", "100 0\n"}}},
+    {"a huge quota", UNLIMITED, {{"self", "0::/\n"}, {"fs/cpu.max", "9223372036854775807 1\n"}}},
     {"nonsense", UNLIMITED, {{"self", "\n::\nx\n0::\n"}, {"fs/cpu.max", ""}}},
 };
 
 static void write_file(const char *root, const char *name, const char *text) {
   char path[256];
   snprintf(path, sizeof path, "%s/%s", root, name);
-  for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));
-       *slash = '/') {
+  for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = '\0';
     mkdir(path, 0700);
   }
   FILE *file = fopen(path, "w");
-  if (CHECK(file, "cannot write %s", path))
-    fputs(text, file), fclose(file);
+  if (CHECK(file, "cannot write %s", path)) fputs(text, file), fclose(file);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type,
-                        struct FTW *walk) {
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
   (void)status, (void)type, (void)walk;
   return remove(path);
 }
 
 void test_cgroups(void) {
-  for (const struct machine *m = machines; m < machines + COUNT_OF(machines);
-       m++) {
+  for (const struct machine *m = machines; m < machines + COUNT_OF(machines); m++) {
     begin_case(0);
     describe("cgroups: %s", m->name);
     char root[] = "/tmp/pyconv-cgroup-XXXXXX", membership[64], mount[64];
-    if (!CHECK(mkdtemp(root), "cannot make a folder in /tmp"))
-      continue;
-    for (int i = 0; m->files[i][0]; i++)
-      write_file(root, m->files[i][0], m->files[i][1]);
+    if (!CHECK(mkdtemp(root), "cannot make a folder in /tmp")) continue;
+    for (int i = 0; m->files[i][0]; i++) write_file(root, m->files[i][0], m->files[i][1]);
     snprintf(membership, sizeof membership, "%s/self", root);
     snprintf(mount, sizeof mount, "%s/fs", root);
     const int cpus = cgroup_cpus(membership, mount);

@@ -24,13 +24,10 @@ static struct {
 static void count_move(const move *m) { seen.moved += m->rows * m->cols; }
 static void count_strided(const move *m) {
   count_move(m), seen.strided += m->rows * m->cols;
-  if (m->rows * m->cols > seen.largest.rows * seen.largest.cols)
-    seen.largest = *m;
+  if (m->rows * m->cols > seen.largest.rows * seen.largest.cols) seen.largest = *m;
 }
 
-static void count_product(const product *p) {
-  seen.vector_products += p->m * p->n;
-}
+static void count_product(const product *p) { seen.vector_products += p->m * p->n; }
 static void count_slide(const lane_product *call, slide_mode mode) {
   (void)mode, count_product(&call->product);
 }
@@ -49,16 +46,13 @@ static const isa *counting_isa(void) {
                                      .finish = skip_finish};
   static gemm_kernels tiles, gemm;
   static vector_kernels vectors[2];
-  static const isa counting = {
-      "counted", 0, {vectors, vectors + 1}, {&moves, &moves}, &tiles};
+  static const isa counting = {"counted", 0, {vectors, vectors + 1}, {&moves, &moves}, &tiles};
   tiles = soft_tile_gemm();
   gemm = *avx512_f32_vectors.gemm, gemm.multiply = count_product;
   vectors[0] = avx512_f32_vectors, vectors[1] = avx512_f64_vectors;
-  vectors[0].gemm = &gemm, vectors[0].slide = count_slide,
-  vectors[0].transform = skip_transform;
+  vectors[0].gemm = &gemm, vectors[0].slide = count_slide, vectors[0].transform = skip_transform;
   vectors[0].total = skip_total;
-  vectors[0].all_finite = skip_all_finite,
-  vectors[1].vnni_transpose = count_move;
+  vectors[0].all_finite = skip_all_finite, vectors[1].vnni_transpose = count_move;
   return &counting;
 }
 
@@ -71,45 +65,36 @@ typedef struct tally {
   int64_t moved, strided;
 } tally;
 
-static void count_row(const row *r, pyconv_pass pass, layout order,
-                      tally *sum) {
+static void count_row(const row *r, pyconv_pass pass, layout order, tally *sum) {
   trial t;
   trial_lay_out(&t, counting_isa(), &r->problem, pass, order, order);
   pyconv_handle *handle;
   pyconv_plan_info info;
-  if (!SUCCEEDS(trial_open(&t, (pyconv_options){.threads = 1}, &handle)))
-    return;
+  if (!SUCCEEDS(trial_open(&t, (pyconv_options){.threads = 1}, &handle))) return;
   tile_work = (tile_counts){0}, memset(&seen, 0, sizeof seen);
   SUCCEEDS(pyconv_execute(handle, pass, 0));
   SUCCEEDS(pyconv_explain(handle, pass, NULL, &info));
   pyconv_handle_destroy(handle);
-  const double needed = multiply_adds(&r->problem),
-               weight = needed * (double)r->count;
-  const double useful =
-      seen.vector_products ? 0 : needed / (double)tile_work.issued;
-  const double loads =
-      (double)tile_work.loads / (double)max64(tile_work.multiplies, 1);
+  const double needed = multiply_adds(&r->problem), weight = needed * (double)r->count;
+  const double useful = seen.vector_products ? 0 : needed / (double)tile_work.issued;
+  const double loads = (double)tile_work.loads / (double)max64(tile_work.multiplies, 1);
   sum->weight += weight, sum->useful += weight * (useful < 1 ? useful : 1);
   sum->loads += weight * loads;
   sum->moved += r->count * seen.moved, sum->strided += r->count * seen.strided;
-  if (useful >= least_useful && loads <= most_loads && !seen.strided)
-    return;
-  printf("    %-10s %5.1f%% useful, %.2f loads, %" PRId64
-         " configurations in %" PRId64 " multiplies, %" PRId64
-         " elements one by one: %s\n",
-         r->name, 100 * useful, loads, tile_work.configurations,
-         tile_work.multiplies, seen.strided, info.config);
+  if (useful >= least_useful && loads <= most_loads && !seen.strided) return;
+  printf("    %-10s %5.1f%% useful, %.2f loads, %" PRId64 " configurations in %" PRId64
+         " multiplies, %" PRId64 " elements one by one: %s\n",
+         r->name, 100 * useful, loads, tile_work.configurations, tile_work.multiplies, seen.strided,
+         info.config);
   const move *m = &seen.largest;
-  if (!seen.strided)
-    return;
-  printf("%15s the largest: %" PRId64 " x %" PRId64 " from strides %" PRId64
-         ", %" PRId64 " to %" PRId64 ", %" PRId64 "\n",
+  if (!seen.strided) return;
+  printf("%15s the largest: %" PRId64 " x %" PRId64 " from strides %" PRId64 ", %" PRId64
+         " to %" PRId64 ", %" PRId64 "\n",
          "", m->rows, m->cols, m->from_row, m->from_col, m->to_row, m->to_col);
 }
 
 static void count_pass(const char *path, pyconv_pass pass, layout order) {
-  const char *order_name =
-      order == LAYOUT_LAST ? "channels last" : "channels first";
+  const char *order_name = order == LAYOUT_LAST ? "channels last" : "channels first";
   printf("  %s, %s\n", pass_name(pass), order_name);
   tally sum = {0};
   FILE *file = open_rows(path);
@@ -124,8 +109,7 @@ static void count_pass(const char *path, pyconv_pass pass, layout order) {
          100 * useful, loads, sum.strided, sum.moved);
   begin_case(0);
   describe("counts of %s, %s, %s", path, pass_name(pass), order_name);
-  CHECK(useful >= least_useful,
-        "too few of the tiles' multiply-adds are useful");
+  CHECK(useful >= least_useful, "too few of the tiles' multiply-adds are useful");
   CHECK(loads <= most_loads, "too many tile loads for each multiply");
   CHECK(!sum.strided, "some elements move one by one");
 }
@@ -135,8 +119,7 @@ void count_tile_work(const char *path) {
   const cpu real = *core;
   core->l1_bytes = 48 * KIB, core->l2_bytes = 2 * MIB;
   core->slow_pairs = true, core->split_avx512 = false, tiles_only_count = true;
-  for (pyconv_pass pass = PYCONV_FORWARD; pass <= PYCONV_BACKWARD_WEIGHT;
-       pass++) {
+  for (pyconv_pass pass = PYCONV_FORWARD; pass <= PYCONV_BACKWARD_WEIGHT; pass++) {
     count_pass(path, pass, LAYOUT_LAST);
     count_pass(path, pass, LAYOUT_FIRST);
   }

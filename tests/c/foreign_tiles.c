@@ -10,22 +10,18 @@ _Atomic int64_t calls_on_tiles;
 #ifdef BUILT_amx
 #include "vector/amx_tiles.h"
 
-static const tile_config foreign = {
-    .palette = 1, .row_bytes = {4}, .rows = {1}};
+static const tile_config foreign = {.palette = 1, .row_bytes = {4}, .rows = {1}};
 
 void foreign_tiles_load(const isa *isa) {
-  if (isa->needs & CPU_AMX)
-    tiles_configure(&foreign);
+  if (isa->needs & CPU_AMX) tiles_configure(&foreign);
 }
 
 void foreign_tiles_check(const isa *isa) {
-  if (!(isa->needs & CPU_AMX))
-    return;
+  if (!(isa->needs & CPU_AMX)) return;
   tile_config now;
   __asm__ volatile("sttilecfg %0" : "=m"(now));
   calls_on_tiles += !now.palette;
-  CHECK(!now.palette || !memcmp(&now, &foreign, sizeof now),
-        "the tiles were left configured");
+  CHECK(!now.palette || !memcmp(&now, &foreign, sizeof now), "the tiles were left configured");
 }
 #else
 void foreign_tiles_load(const isa *isa) { (void)isa; }
@@ -36,6 +32,5 @@ void foreign_tiles_check(const isa *isa) { (void)isa; }
  * tiles'. */
 void install_small_signal_stack(void) {
   static char stack[8 * KIB];
-  if (sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL))
-    abort();
+  if (sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL)) abort();
 }

@@ -23,28 +23,22 @@ static int fences_used;
 
 static void unmap(fence *f) {
   const int64_t page = getpagesize();
-  if (f->start)
-    munmap(f->start - page, (size_t)(f->bytes + 2 * page));
+  if (f->start) munmap(f->start - page, (size_t)(f->bytes + 2 * page));
   *f = (fence){0};
 }
 
 static void map(fence *f, int64_t bytes) {
   const int64_t page = getpagesize();
   f->bytes = round_up(bytes + 1, page);
-  char *all = mmap(NULL, (size_t)(f->bytes + 2 * page), PROT_NONE,
-                   MAP_PRIVATE | MAP_ANON, -1, 0);
-  if (all == MAP_FAILED ||
-      mprotect(all + page, (size_t)f->bytes, PROT_READ | PROT_WRITE))
-    abort();
+  char *all = mmap(NULL, (size_t)(f->bytes + 2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  if (all == MAP_FAILED || mprotect(all + page, (size_t)f->bytes, PROT_READ | PROT_WRITE)) abort();
   f->start = all + page;
 }
 
 void *guarded(int64_t bytes, int fill) {
-  if (fences_used == COUNT_OF(fences))
-    abort();
+  if (fences_used == COUNT_OF(fences)) abort();
   fence *f = &fences[fences_used++];
-  if (f->bytes <= bytes)
-    unmap(f), map(f, bytes);
+  if (f->bytes <= bytes) unmap(f), map(f, bytes);
   char *memory = one_in(4) ? f->start : f->start + f->bytes - bytes;
   return fill == NO_FILL ? memory : memset(memory, fill, (size_t)bytes);
 }
@@ -52,8 +46,7 @@ void *guarded(int64_t bytes, int fill) {
 static void release_guarded(void) {
   while (fences_used) {
     fence *f = &fences[--fences_used];
-    if (f->bytes > 8 * MIB)
-      unmap(f);
+    if (f->bytes > 8 * MIB) unmap(f);
   }
 }
 
@@ -79,21 +72,16 @@ void describe(const char *format, ...) {
   va_end(arguments);
 }
 
-void annotate(const char *text) {
-  snprintf(annotation, sizeof annotation, "%s", text);
-}
+void annotate(const char *text) { snprintf(annotation, sizeof annotation, "%s", text); }
 
 static void name_case(const char *verdict) {
-  printf("%s seed %" PRIu64 ": %s %s\n", verdict, case_seed, description,
-         annotation);
+  printf("%s seed %" PRIu64 ": %s %s\n", verdict, case_seed, description, annotation);
 }
 
 bool fail_case(const char *format, ...) {
-  if (last_failed == cases)
-    return false;
+  if (last_failed == cases) return false;
   last_failed = cases;
-  if (++failures > MAX_REPORTS)
-    return false;
+  if (++failures > MAX_REPORTS) return false;
   name_case("FAILED");
   va_list arguments;
   va_start(arguments, format);
@@ -109,30 +97,22 @@ static void on_crash(int number) {
 
 /* Sanitizers report a fault themselves, and then abort. */
 const char *__asan_default_options(void) { return "abort_on_error=1"; }
-const char *__ubsan_default_options(void) {
-  return "abort_on_error=1:print_stacktrace=1";
-}
-const char *__tsan_default_options(void) {
-  return "abort_on_error=1:halt_on_error=1";
-}
+const char *__ubsan_default_options(void) { return "abort_on_error=1:print_stacktrace=1"; }
+const char *__tsan_default_options(void) { return "abort_on_error=1:halt_on_error=1"; }
 
 void report_crashes(void) {
-  static const int signals[] = {SIGSEGV, SIGBUS,  SIGILL,
-                                SIGFPE,  SIGABRT, SIGTERM};
+  static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTERM};
   for (int i = 0; i < COUNT_OF(signals); i++) {
     struct sigaction action;
     sigaction(signals[i], NULL, &action);
-    if (action.sa_handler != SIG_DFL)
-      continue;
-    action =
-        (struct sigaction){.sa_handler = on_crash, .sa_flags = SA_RESETHAND};
+    if (action.sa_handler != SIG_DFL) continue;
+    action = (struct sigaction){.sa_handler = on_crash, .sa_flags = SA_RESETHAND};
     sigaction(signals[i], &action, NULL);
   }
 }
 
 int conclude_cases(void) {
-  printf("%" PRId64 " passed, %" PRId64 " failed\n", cases - failures,
-         failures);
+  printf("%" PRId64 " passed, %" PRId64 " failed\n", cases - failures, failures);
   return failures || !cases;
 }
 
@@ -144,17 +124,13 @@ int64_t between(int64_t low, int64_t high) {
   return low + (int64_t)(random_bits() % (uint64_t)(high - low + 1));
 }
 
-int64_t pick_from(const int64_t *values, int count) {
-  return values[between(0, count - 1)];
-}
+int64_t pick_from(const int64_t *values, int count) { return values[between(0, count - 1)]; }
 
 /* ---- Elements ----------------------------------------------------------- */
 
 int precision_of(pyconv_dtype type) {
-  static const int bits[] = {[PYCONV_FLOAT32] = 24,
-                             [PYCONV_FLOAT64] = 53,
-                             [PYCONV_BFLOAT16] = 8,
-                             [PYCONV_FLOAT16] = 11};
+  static const int bits[] = {
+      [PYCONV_FLOAT32] = 24, [PYCONV_FLOAT64] = 53, [PYCONV_BFLOAT16] = 8, [PYCONV_FLOAT16] = 11};
   return bits[type];
 }
 
@@ -178,43 +154,33 @@ static half_format format_of(pyconv_dtype type) {
 }
 
 static double from_half(half_format f, int bits) {
-  const int size = bits & 0x7fff,
-            binade = (int)max64(size >> f.fraction_bits, 1);
+  const int size = bits & 0x7fff, binade = (int)max64(size >> f.fraction_bits, 1);
   const double step = power_of_two(binade - f.bias - f.fraction_bits);
-  const double value = size > f.infinity ? NAN
-                       : size == f.infinity
-                           ? INFINITY
-                           : (size - (binade - 1) * f.steps) * step;
+  const double value = size > f.infinity    ? NAN
+                       : size == f.infinity ? INFINITY
+                                            : (size - (binade - 1) * f.steps) * step;
   return bits >> 15 ? -value : value;
 }
 
 static int to_half(half_format f, double value) {
-  if (isnan(value))
-    return 0x7fff;
+  if (isnan(value)) return 0x7fff;
   const int sign = signbit(value) ? 0x8000 : 0;
-  if (fabs(value) >= power_of_two(f.bias + 1))
-    return sign | f.infinity;
+  if (fabs(value) >= power_of_two(f.bias + 1)) return sign | f.infinity;
   const int binade = value ? (int)max64(ilogb(value) + f.bias, 1) : 1;
-  const double steps =
-      fabs(value) * power_of_two(f.bias + f.fraction_bits - binade);
+  const double steps = fabs(value) * power_of_two(f.bias + f.fraction_bits - binade);
   return sign | ((binade - 1) * f.steps + (int)rint(steps));
 }
 
 double get(pyconv_dtype type, const void *element) {
-  if (type == PYCONV_FLOAT64)
-    return *(const double *)element;
-  if (type == PYCONV_FLOAT32)
-    return *(const float *)element;
+  if (type == PYCONV_FLOAT64) return *(const double *)element;
+  if (type == PYCONV_FLOAT32) return *(const float *)element;
   return from_half(format_of(type), *(const uint16_t *)element);
 }
 
 void put(pyconv_dtype type, void *element, double value) {
-  if (type == PYCONV_FLOAT64)
-    *(double *)element = value;
-  else if (type == PYCONV_FLOAT32)
-    *(float *)element = (float)value;
-  else
-    *(uint16_t *)element = (uint16_t)to_half(format_of(type), value);
+  if (type == PYCONV_FLOAT64) *(double *)element = value;
+  else if (type == PYCONV_FLOAT32) *(float *)element = (float)value;
+  else *(uint16_t *)element = (uint16_t)to_half(format_of(type), value);
 }
 
 double value_at(pyconv_dtype type, uint64_t key) {

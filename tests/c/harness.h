@@ -19,8 +19,7 @@ void annotate(const char *text);
 bool fail_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 static inline bool held(bool condition) { return condition; }
 #define CHECK(condition, ...) held((condition) || fail_case(__VA_ARGS__))
-#define SUCCEEDS(call)                                                         \
-  CHECK((call) == PYCONV_OK, "%s: %s", #call, pyconv_last_error())
+#define SUCCEEDS(call) CHECK((call) == PYCONV_OK, "%s: %s", #call, pyconv_last_error())
 
 void report_crashes(void);
 
@@ -40,8 +39,7 @@ int64_t between(int64_t low, int64_t high);
 static inline bool one_in(int64_t n) { return between(1, n) == 1; }
 
 int64_t pick_from(const int64_t *values, int count);
-#define PICK(...)                                                              \
-  pick_from((int64_t[]){__VA_ARGS__}, COUNT_OF(((int64_t[]){__VA_ARGS__})))
+#define PICK(...) pick_from((int64_t[]){__VA_ARGS__}, COUNT_OF(((int64_t[]){__VA_ARGS__})))
 
 /* ---- Memory ------------------------------------------------------------- */
 

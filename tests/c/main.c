@@ -35,26 +35,20 @@ static struct {
   const char *isas, *expected;
   bool shapes, counts;
   char **words;
-} given = {.settings = {.seed = 1,
-                        .count = 500,
-                        .size = 300000,
-                        .effort = 300000,
-                        .elements = 100000000}};
+} given = {
+    .settings = {.seed = 1, .count = 500, .size = 300000, .effort = 300000, .elements = 100000000}};
 
 /* ---- ISAs --------------------------------------------------------------- */
 
 static const isa *isa_named(const char *name) {
   const bool soft = !strcmp(name, "soft_amx");
   const isa *found;
-  if (isa_choose(soft ? NULL : name, &found))
-    errx(2, "%s", pyconv_last_error());
-  if (!soft)
-    return found;
+  if (isa_choose(soft ? NULL : name, &found)) errx(2, "%s", pyconv_last_error());
+  if (!soft) return found;
   static gemm_kernels tiles;
   static isa on_soft_tiles;
   tiles = soft_tile_gemm(), on_soft_tiles = *found;
-  on_soft_tiles.name = "soft_amx", on_soft_tiles.needs &= ~CPU_AMX,
-  on_soft_tiles.pairs = &tiles;
+  on_soft_tiles.name = "soft_amx", on_soft_tiles.needs &= ~CPU_AMX, on_soft_tiles.pairs = &tiles;
   return &on_soft_tiles;
 }
 
@@ -63,34 +57,27 @@ static void list_usable(char *list) {
   const char *name;
   for (int i = 0; (name = pyconv_isa_name(i)); i++) {
     const char *obstacle = pyconv_isa_obstacle(name);
-    if (obstacle)
-      printf("no %s: %s\n", name, obstacle);
-    else
-      strcat(strcat(list, *list ? "," : ""), name);
+    if (obstacle) printf("no %s: %s\n", name, obstacle);
+    else strcat(strcat(list, *list ? "," : ""), name);
   }
 }
 
 static void test_dispatch(const char *usable) {
   begin_case(0);
   describe("dispatch");
-  CHECK(!given.expected || !strcmp(usable, given.expected),
-        "the usable ISAs are %s", usable);
-  const pyconv_problem p = {PYCONV_BFLOAT16, 1, 1, 1, 1, 1, {1}, {1}, {1}, {1},
-                            .transposed = 0};
+  CHECK(!given.expected || !strcmp(usable, given.expected), "the usable ISAs are %s", usable);
+  const pyconv_problem p = {PYCONV_BFLOAT16, 1, 1, 1, 1, 1, {1}, {1}, {1}, {1}, .transposed = 0};
   const char *name;
   pyconv_handle *handle;
   for (int i = 0; (name = pyconv_isa_name(i)); i++) {
-    CHECK(!pyconv_isa_obstacle(name) ||
-              pyconv_handle_create(&p, &(pyconv_options){.isa = name},
-                                   &handle) == PYCONV_INVALID_VALUE,
+    CHECK(!pyconv_isa_obstacle(name) || pyconv_handle_create(&p, &(pyconv_options){.isa = name},
+                                                             &handle) == PYCONV_INVALID_VALUE,
           "%s is not usable, but was not refused", name);
   }
   pyconv_plan_info info;
-  if (!SUCCEEDS(pyconv_handle_create(&p, NULL, &handle)))
-    return;
+  if (!SUCCEEDS(pyconv_handle_create(&p, NULL, &handle))) return;
   if (SUCCEEDS(pyconv_explain(handle, PYCONV_FORWARD, NULL, &info)))
-    CHECK(strlen(info.isa) == strcspn(usable, ",") &&
-              strstr(usable, info.isa) == usable,
+    CHECK(strlen(info.isa) == strcspn(usable, ",") && strstr(usable, info.isa) == usable,
           "the default is %s", info.isa);
   pyconv_handle_destroy(handle);
 }
@@ -101,8 +88,7 @@ static void test_dispatch(const char *usable) {
 static bool is_new(const void *table) {
   static const void *known[32];
   int i = 0;
-  while (known[i] && known[i] != table)
-    i++;
+  while (known[i] && known[i] != table) i++;
   return table && !known[i] && (known[i] = table);
 }
 
@@ -110,24 +96,19 @@ static void test_kernels(const isa *isa, const settings *s) {
   (void)s;
   for (pyconv_dtype real = PYCONV_FLOAT32; real <= PYCONV_FLOAT64; real++) {
     char name[64];
-    snprintf(name, sizeof name, "%s float%d", isa->name,
-             8 * (int)size_of(real));
+    snprintf(name, sizeof name, "%s float%d", isa->name, 8 * (int)size_of(real));
     const vector_kernels *vectors = isa->vectors[real];
     if (is_new(vectors)) {
       test_gemm(name, vectors->gemm), test_slide(name, vectors);
       test_transforms(name, vectors), test_sweeps(name, vectors);
-      if (real == PYCONV_FLOAT64)
-        test_vnni_transpose(name, vectors);
+      if (real == PYCONV_FLOAT64) test_vnni_transpose(name, vectors);
     }
     if (is_new(isa->moves[real])) {
-      test_moves(name, isa->moves[real], real),
-          test_finish(name, isa->moves[real], real);
-      if (real == PYCONV_FLOAT32)
-        test_halves(name, isa->moves[real], isa->needs & CPU_AVX512_BF16);
+      test_moves(name, isa->moves[real], real), test_finish(name, isa->moves[real], real);
+      if (real == PYCONV_FLOAT32) test_halves(name, isa->moves[real], isa->needs & CPU_AVX512_BF16);
     }
   }
-  if (is_new(isa->pairs))
-    test_gemm(isa->name, isa->pairs);
+  if (is_new(isa->pairs)) test_gemm(isa->name, isa->pairs);
 }
 
 static const struct suite {
@@ -139,8 +120,7 @@ static const struct suite {
 
 static bool is_wanted(const char *name) {
   for (char **word = given.words; *word; word++) {
-    if (!strcmp(*word, name))
-      return true;
+    if (!strcmp(*word, name)) return true;
   }
   return !*given.words;
 }
@@ -149,15 +129,12 @@ static void run_suites(const isa *isa) {
   for (const struct suite *s = suites; s < suites + COUNT_OF(suites); s++) {
     /* That suite goes through the public functions alone, which know only the
      * library's ISAs. */
-    if (!is_wanted(s->name) ||
-        (s->run == test_descriptors && pyconv_isa_obstacle(isa->name)))
+    if (!is_wanted(s->name) || (s->run == test_descriptors && pyconv_isa_obstacle(isa->name)))
       continue;
     printf("%s %s\n", isa->name, s->name);
     s->run(isa, &given.settings);
   }
-  if (!(isa->needs & CPU_AMX) || !is_wanted("problems") ||
-      given.settings.count < 100)
-    return;
+  if (!(isa->needs & CPU_AMX) || !is_wanted("problems") || given.settings.count < 100) return;
   printf("%" PRId64 " calls ran on the tiles\n", (int64_t)calls_on_tiles);
   CHECK(calls_on_tiles, "no tile instruction ran");
 }
@@ -165,10 +142,8 @@ static void run_suites(const isa *isa) {
 static void run_files(const isa *isa) {
   for (char **path = given.words; *path; path++) {
     printf("%s %s\n", isa ? isa->name : "counts of", *path);
-    if (isa)
-      test_shapes(isa, &given.settings, *path);
-    else
-      count_tile_work(*path);
+    if (isa) test_shapes(isa, &given.settings, *path);
+    else count_tile_work(*path);
   }
 }
 
@@ -177,8 +152,7 @@ static void run_files(const isa *isa) {
 static int64_t number(void) {
   char *end;
   const int64_t value = strtoll(optarg, &end, 10);
-  if (*end || value < 1)
-    errx(2, "'%s' is not a positive number", optarg);
+  if (*end || value < 1) errx(2, "'%s' is not a positive number", optarg);
   return value;
 }
 
@@ -196,54 +170,27 @@ static void read_options(int count, char **arguments) {
                                           {"refuse-tiles", 0, 0, 'r'},
                                           {"elements", 1, 0, 'E'},
                                           {0}};
-  for (int option;
-       (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {
+  for (int option; (option = getopt_long(count, arguments, "", options, NULL)) != -1;) {
     switch (option) {
-    case 'i':
-      given.isas = optarg;
-      break;
-    case 's':
-      given.settings.seed = (uint64_t)number();
-      break;
-    case 'n':
-      given.settings.count = number();
-      break;
-    case 'z':
-      given.settings.size = max64(number(), 1000);
-      break;
-    case 'f':
-      given.settings.effort = number();
-      break;
-    case 'b':
-      given.settings.batch = number();
-      break;
-    case 'E':
-      given.settings.elements = number();
-      break;
-    case 'S':
-      given.shapes = true;
-      break;
-    case 'C':
-      given.counts = true;
-      break;
-    case 'e':
-      given.expected = optarg;
-      break;
-    case 'r':
-      install_small_signal_stack();
-      break;
-    default:
-      fputs(usage, stdout), exit(option == 'h' ? 0 : 2);
+    case 'i': given.isas = optarg; break;
+    case 's': given.settings.seed = (uint64_t)number(); break;
+    case 'n': given.settings.count = number(); break;
+    case 'z': given.settings.size = max64(number(), 1000); break;
+    case 'f': given.settings.effort = number(); break;
+    case 'b': given.settings.batch = number(); break;
+    case 'E': given.settings.elements = number(); break;
+    case 'S': given.shapes = true; break;
+    case 'C': given.counts = true; break;
+    case 'e': given.expected = optarg; break;
+    case 'r': install_small_signal_stack(); break;
+    default: fputs(usage, stdout), exit(option == 'h' ? 0 : 2);
     }
   }
   given.words = arguments + optind;
-  for (char **word = given.words; *word && !given.shapes && !given.counts;
-       word++) {
+  for (char **word = given.words; *word && !given.shapes && !given.counts; word++) {
     bool known = !strcmp(*word, "basics");
-    for (int i = 0; i < COUNT_OF(suites); i++)
-      known |= !strcmp(*word, suites[i].name);
-    if (!known)
-      errx(2, "there is no suite '%s'", *word);
+    for (int i = 0; i < COUNT_OF(suites); i++) known |= !strcmp(*word, suites[i].name);
+    if (!known) errx(2, "there is no suite '%s'", *word);
   }
 }
 
@@ -251,17 +198,13 @@ int main(int count, char **arguments) {
   setlinebuf(stdout);
   report_crashes();
   read_options(count, arguments);
-  if (given.counts)
-    return run_files(NULL), conclude_cases();
+  if (given.counts) return run_files(NULL), conclude_cases();
   char names[128] = "";
   list_usable(names);
   test_dispatch(names);
-  if (is_wanted("basics"))
-    test_winograd_identity(), test_cgroups();
-  if (given.isas)
-    snprintf(names, sizeof names, "%s", given.isas);
-  else
-    strcat(names, ",soft_amx");
+  if (is_wanted("basics")) test_winograd_identity(), test_cgroups();
+  if (given.isas) snprintf(names, sizeof names, "%s", given.isas);
+  else strcat(names, ",soft_amx");
   for (char *rest = names, *name; (name = strsep(&rest, ","));)
     (given.shapes ? run_files : run_suites)(isa_named(name));
   return conclude_cases();

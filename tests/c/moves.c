@@ -18,8 +18,7 @@ typedef struct plane {
   int64_t row, col, bytes;
 } plane;
 
-static plane plane_of(int64_t size, int64_t rows, int64_t cols,
-                      adjacency adjacent, int fill) {
+static plane plane_of(int64_t size, int64_t rows, int64_t cols, adjacency adjacent, int fill) {
   const int64_t step = (adjacent == NEITHER       ? between(2, 3)
                         : adjacent == EVERY_OTHER ? 2
                                                   : 1) *
@@ -33,9 +32,7 @@ static plane plane_of(int64_t size, int64_t rows, int64_t cols,
   return p;
 }
 
-static char *at(plane p, int64_t r, int64_t c) {
-  return p.data + r * p.row + c * p.col;
-}
+static char *at(plane p, int64_t r, int64_t c) { return p.data + r * p.row + c * p.col; }
 
 static plane copy_of(plane p) {
   p.data = memcpy(guarded(p.bytes, NO_FILL), p.data, (size_t)p.bytes);
@@ -43,21 +40,17 @@ static plane copy_of(plane p) {
 }
 
 /* Numbers in [-8, 8], with NaN between them. */
-static plane numbers(pyconv_dtype type, int64_t rows, int64_t cols,
-                     adjacency adjacent) {
+static plane numbers(pyconv_dtype type, int64_t rows, int64_t cols, adjacency adjacent) {
   const plane p = plane_of(size_of(type), rows, cols, adjacent, NAN_BYTE);
   for (int64_t r = 0; r < rows; r++) {
-    for (int64_t c = 0; c < cols; c++)
-      put(type, at(p, r, c), 8 * value_at(type, random_bits()));
+    for (int64_t c = 0; c < cols; c++) put(type, at(p, r, c), 8 * value_at(type, random_bits()));
   }
   return p;
 }
 
-static plane noise(int64_t size, int64_t rows, int64_t cols,
-                   adjacency adjacent) {
+static plane noise(int64_t size, int64_t rows, int64_t cols, adjacency adjacent) {
   const plane p = plane_of(size, rows, cols, adjacent, NO_FILL);
-  for (int64_t i = 0; i < p.bytes; i += 2)
-    *(uint16_t *)(p.data + i) = (uint16_t)random_bits();
+  for (int64_t i = 0; i < p.bytes; i += 2) *(uint16_t *)(p.data + i) = (uint16_t)random_bits();
   return p;
 }
 
@@ -85,28 +78,24 @@ typedef struct mover {
   adjacency to, from;
 } mover;
 
-static void begin_move(const mover *k, int64_t rows, int64_t cols,
-                       pyconv_dtype to_type, pyconv_dtype from_type) {
+static void begin_move(const mover *k, int64_t rows, int64_t cols, pyconv_dtype to_type,
+                       pyconv_dtype from_type) {
   begin_case((uint64_t)(rows << 16 | cols << 8 | to_type << 2 | from_type));
-  describe("%s %s of %" PRId64 " x %" PRId64 " from type %d to %d", k->table,
-           k->name, rows, cols, from_type, to_type);
+  describe("%s %s of %" PRId64 " x %" PRId64 " from type %d to %d", k->table, k->name, rows, cols,
+           from_type, to_type);
 }
 
-static void copy_case(const mover *k, int64_t rows, int64_t cols,
-                      pyconv_dtype to_type, pyconv_dtype from_type) {
+static void copy_case(const mover *k, int64_t rows, int64_t cols, pyconv_dtype to_type,
+                      pyconv_dtype from_type) {
   begin_move(k, rows, cols, to_type, from_type);
   const int64_t size = size_of(to_type);
-  const plane from = to_type == from_type
-                         ? noise(size, rows, cols, k->from)
-                         : numbers(from_type, rows, cols, k->from);
-  const plane to = plane_of(size, rows, cols, k->to, UNTOUCHED),
-              expected = copy_of(to);
+  const plane from = to_type == from_type ? noise(size, rows, cols, k->from)
+                                          : numbers(from_type, rows, cols, k->from);
+  const plane to = plane_of(size, rows, cols, k->to, UNTOUCHED), expected = copy_of(to);
   for (int64_t r = 0; r < rows; r++) {
     for (int64_t c = 0; c < cols; c++) {
-      if (to_type == from_type)
-        memcpy(at(expected, r, c), at(from, r, c), (size_t)size);
-      else
-        put(to_type, at(expected, r, c), get(from_type, at(from, r, c)));
+      if (to_type == from_type) memcpy(at(expected, r, c), at(from, r, c), (size_t)size);
+      else put(to_type, at(expected, r, c), get(from_type, at(from, r, c)));
     }
   }
   move m = move_between(to, from, rows, cols);
@@ -117,11 +106,9 @@ static void copy_case(const mover *k, int64_t rows, int64_t cols,
 
 /* Every number of rows and of columns up to LONGEST, each beside a few of the
  * other. */
-typedef void move_case(const mover *, int64_t rows, int64_t cols, pyconv_dtype,
-                       pyconv_dtype);
+typedef void move_case(const mover *, int64_t rows, int64_t cols, pyconv_dtype, pyconv_dtype);
 
-static void sweep(move_case *test, const mover *k, pyconv_dtype to_type,
-                  pyconv_dtype from_type) {
+static void sweep(move_case *test, const mover *k, pyconv_dtype to_type, pyconv_dtype from_type) {
   for (int64_t extent = 1; extent <= LONGEST; extent++) {
     test(k, extent, 16, to_type, from_type);
     test(k, 16, extent, to_type, from_type);
@@ -131,16 +118,14 @@ static void sweep(move_case *test, const mover *k, pyconv_dtype to_type,
   test(k, 150, 3, to_type, from_type);
 }
 
-static void pair_case(const mover *k, int64_t rows, int64_t cols,
-                      pyconv_dtype to_type, pyconv_dtype from_type) {
+static void pair_case(const mover *k, int64_t rows, int64_t cols, pyconv_dtype to_type,
+                      pyconv_dtype from_type) {
   begin_move(k, rows, cols, to_type, from_type);
   /* The second elements of the pairs are the lower or the right half of one
    * plane. */
   const bool lines = k->from == COLUMNS;
-  const plane from =
-      noise(2, lines ? 2 * rows : rows, lines ? cols : 2 * cols, k->from);
-  const plane to = plane_of(4, rows, cols, COLUMNS, UNTOUCHED),
-              expected = copy_of(to);
+  const plane from = noise(2, lines ? 2 * rows : rows, lines ? cols : 2 * cols, k->from);
+  const plane to = plane_of(4, rows, cols, COLUMNS, UNTOUCHED), expected = copy_of(to);
   move m = move_between(to, from, rows, cols);
   m.to_type = to_type, m.from_type = from_type;
   m.from_pair = lines ? rows * from.row : cols * from.col;
@@ -154,8 +139,7 @@ static void pair_case(const mover *k, int64_t rows, int64_t cols,
   compare(to, expected);
 }
 
-void test_moves(const char *name, const move_kernels *moves,
-                pyconv_dtype real) {
+void test_moves(const char *name, const move_kernels *moves, pyconv_dtype real) {
   const mover copiers[] = {{name, "lines", moves->lines, COLUMNS, COLUMNS},
                            {name, "transpose", moves->transpose, COLUMNS, ROWS},
                            {name, "strided", moves->strided, NEITHER, NEITHER}};
@@ -166,31 +150,26 @@ void test_moves(const char *name, const move_kernels *moves,
       sweep(copy_case, k, real, halves[i]);
     }
     /* Halves are transposed in pairs. */
-    if (real == PYCONV_FLOAT32 && k->from != ROWS)
-      sweep(copy_case, k, halves[0], halves[0]);
+    if (real == PYCONV_FLOAT32 && k->from != ROWS) sweep(copy_case, k, halves[0], halves[0]);
   }
   const mover evens = {name, "evens", moves->evens, COLUMNS, EVERY_OTHER};
   sweep(copy_case, &evens, real, real);
-  if (real == PYCONV_FLOAT32)
-    sweep(copy_case, &evens, halves[0], halves[0]);
-  const mover pairers[] = {
-      {name, "pair_lines", moves->pair_lines, COLUMNS, COLUMNS},
-      {name, "pair_transpose", moves->pair_transpose, COLUMNS, ROWS}};
+  if (real == PYCONV_FLOAT32) sweep(copy_case, &evens, halves[0], halves[0]);
+  const mover pairers[] = {{name, "pair_lines", moves->pair_lines, COLUMNS, COLUMNS},
+                           {name, "pair_transpose", moves->pair_transpose, COLUMNS, ROWS}};
   for (int i = 0; i < COUNT_OF(pairers) && real == PYCONV_FLOAT32; i++)
     sweep(pair_case, &pairers[i], halves[i], halves[i]);
 }
 
-static void vnni_case(const mover *k, int64_t rows, int64_t cols,
-                      pyconv_dtype to_type, pyconv_dtype from_type) {
+static void vnni_case(const mover *k, int64_t rows, int64_t cols, pyconv_dtype to_type,
+                      pyconv_dtype from_type) {
   begin_move(k, rows, cols, to_type, from_type);
   const plane from = noise(8, rows, cols, ROWS);
-  const plane to = plane_of(8, rows, cols, COLUMNS, UNTOUCHED),
-              expected = copy_of(to);
+  const plane to = plane_of(8, rows, cols, COLUMNS, UNTOUCHED), expected = copy_of(to);
   for (int64_t r = 0; r < rows; r++) {
     for (int64_t c = 0; c < cols; c++) {
       for (int i = 0; i < 4; i++)
-        memcpy(at(expected, r, c) + 2 * i,
-               at(from, r, c) + 2 * (i % 2 * 2 + i / 2), 2);
+        memcpy(at(expected, r, c) + 2 * i, at(from, r, c) + 2 * (i % 2 * 2 + i / 2), 2);
     }
   }
   move m = move_between(to, from, rows, cols);
@@ -200,8 +179,7 @@ static void vnni_case(const mover *k, int64_t rows, int64_t cols,
 }
 
 void test_vnni_transpose(const char *name, const vector_kernels *vectors) {
-  const mover k = {name, "vnni_transpose", vectors->vnni_transpose, COLUMNS,
-                   ROWS};
+  const mover k = {name, "vnni_transpose", vectors->vnni_transpose, COLUMNS, ROWS};
   sweep(vnni_case, &k, PYCONV_BFLOAT16, PYCONV_BFLOAT16);
 }
 
@@ -209,8 +187,8 @@ void test_vnni_transpose(const char *name, const vector_kernels *vectors) {
 
 enum { HALF_VALUES = 1 << 16 };
 
-static void *converted(const move_kernels *moves, pyconv_dtype to_type,
-                       pyconv_dtype from_type, const void *from, int64_t cols) {
+static void *converted(const move_kernels *moves, pyconv_dtype to_type, pyconv_dtype from_type,
+                       const void *from, int64_t cols) {
   /* Rows of one vector or less take another instruction than long ones. */
   const move m = {.to = guarded(HALF_VALUES * size_of(to_type), UNTOUCHED),
                   .from = from,
@@ -230,12 +208,10 @@ static bool identical(double a, double b) {
 
 static void widening_case(const move_kernels *moves, pyconv_dtype type) {
   uint16_t *all = guarded(2 * HALF_VALUES, NO_FILL);
-  for (int i = 0; i < HALF_VALUES; i++)
-    all[i] = (uint16_t)i;
+  for (int i = 0; i < HALF_VALUES; i++) all[i] = (uint16_t)i;
   const float *wide = converted(moves, PYCONV_FLOAT32, type, all, 64);
   for (int i = 0; i < HALF_VALUES; i++)
-    CHECK(identical(wide[i], get(type, &all[i])), "0x%04x became %a", i,
-          wide[i]);
+    CHECK(identical(wide[i], get(type, &all[i])), "0x%04x became %a", i, wide[i]);
 }
 
 /* Where to probe between each 16-bit value and the next larger in size. */
@@ -243,11 +219,9 @@ typedef enum probe { ON_VALUE, BELOW_TIE, ON_TIE, ABOVE_TIE, PROBES } probe;
 
 static float probe_after(pyconv_dtype type, uint16_t bits, probe where) {
   const double value = get(type, &bits);
-  if (where == ON_VALUE || !isfinite(value))
-    return (float)value;
+  if (where == ON_VALUE || !isfinite(value)) return (float)value;
   const double next = get(type, &(uint16_t){bits + 1});
-  const double step =
-      isfinite(next) ? next - value : value - get(type, &(uint16_t){bits - 1});
+  const double step = isfinite(next) ? next - value : value - get(type, &(uint16_t){bits - 1});
   union {
     float value;
     int32_t bits;
@@ -256,29 +230,23 @@ static float probe_after(pyconv_dtype type, uint16_t bits, probe where) {
   return tie.value;
 }
 
-static void narrowing_case(const move_kernels *moves, pyconv_dtype type,
-                           probe where, bool flushes) {
+static void narrowing_case(const move_kernels *moves, pyconv_dtype type, probe where,
+                           bool flushes) {
   float *wide = guarded(4 * HALF_VALUES, NO_FILL);
-  for (int i = 0; i < HALF_VALUES; i++)
-    wide[i] = probe_after(type, (uint16_t)i, where);
+  for (int i = 0; i < HALF_VALUES; i++) wide[i] = probe_after(type, (uint16_t)i, where);
   /* NaNs that would become infinite or zero if they were rounded like numbers.
    */
-  memcpy(&wide[0x7fff], &(uint32_t){0x7f800001}, 4),
-      memset(&wide[0xffff], NAN_BYTE, 4);
-  const uint16_t *narrow =
-      converted(moves, type, PYCONV_FLOAT32, wide, where % 2 ? 16 : 64);
+  memcpy(&wide[0x7fff], &(uint32_t){0x7f800001}, 4), memset(&wide[0xffff], NAN_BYTE, 4);
+  const uint16_t *narrow = converted(moves, type, PYCONV_FLOAT32, wide, where % 2 ? 16 : 64);
   for (int i = 0; i < HALF_VALUES; i++) {
-    const bool up =
-        isfinite(wide[i]) && (where == ABOVE_TIE || (where == ON_TIE && i % 2));
-    const int expected =
-        flushes && fabsf(wide[i]) < 0x1p-126f ? i & 0x8000 : i + up;
+    const bool up = isfinite(wide[i]) && (where == ABOVE_TIE || (where == ON_TIE && i % 2));
+    const int expected = flushes && fabsf(wide[i]) < 0x1p-126f ? i & 0x8000 : i + up;
     CHECK(isnan(wide[i]) ? isnan(get(type, &narrow[i])) : narrow[i] == expected,
           "%a became 0x%04x and not 0x%04x", wide[i], narrow[i], expected);
   }
 }
 
-void test_halves(const char *name, const move_kernels *moves,
-                 bool flushes_bfloat16) {
+void test_halves(const char *name, const move_kernels *moves, bool flushes_bfloat16) {
   for (int i = 0; i < COUNT_OF(halves); i++) {
     begin_case(0);
     describe("%s widens every value of type %d", name, halves[i]);
@@ -286,8 +254,7 @@ void test_halves(const char *name, const move_kernels *moves,
     for (probe where = ON_VALUE; where < PROBES; where++) {
       begin_case(where);
       describe("%s rounds to type %d at probe %d", name, halves[i], where);
-      narrowing_case(moves, halves[i], where,
-                     flushes_bfloat16 && halves[i] == PYCONV_BFLOAT16);
+      narrowing_case(moves, halves[i], where, flushes_bfloat16 && halves[i] == PYCONV_BFLOAT16);
     }
   }
 }
@@ -298,56 +265,44 @@ static pyconv_dtype type_beside(pyconv_dtype real) {
   return real == PYCONV_FLOAT32 && one_in(2) ? halves[between(0, 1)] : real;
 }
 
-static void finish_case(const move_kernels *moves, pyconv_dtype real,
-                        finish f) {
-  f.to_type = type_beside(real), f.addend_type = type_beside(real),
-  f.bias_by_row = one_in(2);
+static void finish_case(const move_kernels *moves, pyconv_dtype real, finish f) {
+  f.to_type = type_beside(real), f.addend_type = type_beside(real), f.bias_by_row = one_in(2);
   const plane sums = numbers(real, f.rows, f.cols, COLUMNS);
   const plane addend = numbers(f.addend_type, f.rows, f.cols, COLUMNS);
-  const plane bias = numbers(real, f.bias_by_row ? f.rows : 1,
-                             f.bias_by_row ? 1 : f.cols, COLUMNS);
-  const plane to =
-      plane_of(size_of(f.to_type), f.rows, f.cols, COLUMNS, UNTOUCHED);
+  const plane bias = numbers(real, f.bias_by_row ? f.rows : 1, f.bias_by_row ? 1 : f.cols, COLUMNS);
+  const plane to = plane_of(size_of(f.to_type), f.rows, f.cols, COLUMNS, UNTOUCHED);
   const plane blank = copy_of(to);
   put(real, at(sums, between(0, f.rows - 1), between(0, f.cols - 1)), NAN);
   f.to = to.data, f.to_row = to.row, f.sums = sums.data, f.sums_row = sums.row;
-  if (!one_in(3))
-    f.addend = addend.data, f.addend_row = addend.row;
-  if (!one_in(3))
-    f.bias = bias.data, f.bias_row = bias.row;
+  if (!one_in(3)) f.addend = addend.data, f.addend_row = addend.row;
+  if (!one_in(3)) f.bias = bias.data, f.bias_row = bias.row;
   moves->finish(&f);
   for (int64_t r = 0; r < f.rows; r++) {
     for (int64_t c = 0; c < f.cols; c++) {
       double sum = get(real, at(sums, r, c));
-      if (f.bias)
-        sum += get(real, f.bias_by_row ? at(bias, r, 0) : at(bias, 0, c));
-      if (f.addend)
-        sum += get(f.addend_type, at(addend, r, c));
+      if (f.bias) sum += get(real, f.bias_by_row ? at(bias, r, 0) : at(bias, 0, c));
+      if (f.addend) sum += get(f.addend_type, at(addend, r, c));
       const double exact = activated(sum, f.activation, f.negative_slope);
       const double got = get(f.to_type, at(to, r, c));
       /* The three terms are at most 24 together. */
-      const double allowed =
-          rounding_of(f.to_type, exact) + 4 * rounding_of(real, 24);
-      CHECK(isnan(exact) ? isnan(got) : fabs(got - exact) <= allowed,
-            "%.9g gave %.9g and not %.9g", sum, got, exact);
+      const double allowed = rounding_of(f.to_type, exact) + 4 * rounding_of(real, 24);
+      CHECK(isnan(exact) ? isnan(got) : fabs(got - exact) <= allowed, "%.9g gave %.9g and not %.9g",
+            sum, got, exact);
       memset(at(to, r, c), UNTOUCHED, (size_t)size_of(f.to_type));
     }
   }
   compare(to, blank);
 }
 
-void test_finish(const char *name, const move_kernels *moves,
-                 pyconv_dtype real) {
-  for (pyconv_activation activation = PYCONV_IDENTITY;
-       activation <= PYCONV_SILU; activation++) {
+void test_finish(const char *name, const move_kernels *moves, pyconv_dtype real) {
+  for (pyconv_activation activation = PYCONV_IDENTITY; activation <= PYCONV_SILU; activation++) {
     for (int64_t turn = 0; turn < 3 * LONGEST; turn++) {
       const finish f = {.rows = turn / LONGEST + 1,
                         .cols = turn % LONGEST + 1,
                         .activation = activation,
                         .negative_slope = 0.25};
       begin_case((uint64_t)(turn << 8 | activation));
-      describe("%s finish of %" PRId64 " columns with activation %d", name,
-               f.cols, activation);
+      describe("%s finish of %" PRId64 " columns with activation %d", name, f.cols, activation);
       finish_case(moves, real, f);
     }
   }
@@ -355,27 +310,22 @@ void test_finish(const char *name, const move_kernels *moves,
 
 /* ---- Sweeps ------------------------------------------------------------- */
 
-static void total_case(const vector_kernels *vectors, int64_t rows,
-                       int64_t cols, adjacency way) {
+static void total_case(const vector_kernels *vectors, int64_t rows, int64_t cols, adjacency way) {
   const pyconv_dtype real = vectors->gemm->type;
   const plane from = numbers(real, rows, cols, way);
   double *totals = guarded(cols * 8, NO_FILL);
-  for (int64_t c = 0; c < cols; c++)
-    totals[c] = (double)c;
+  for (int64_t c = 0; c < cols; c++) totals[c] = (double)c;
   const move m = move_between((plane){0}, from, rows, cols);
   vectors->total(&m, totals);
   for (int64_t c = 0; c < cols; c++) {
     double exact = (double)c;
-    for (int64_t r = 0; r < rows; r++)
-      exact += get(real, at(from, r, c));
-    CHECK(fabs(totals[c] - exact) <=
-              16 * rounding_of(real, (double)(8 * rows + c)),
+    for (int64_t r = 0; r < rows; r++) exact += get(real, at(from, r, c));
+    CHECK(fabs(totals[c] - exact) <= 16 * rounding_of(real, (double)(8 * rows + c)),
           "a total is %.17g and not %.17g", totals[c], exact);
   }
 }
 
-static void finite_case(const vector_kernels *vectors, int64_t rows,
-                        int64_t cols) {
+static void finite_case(const vector_kernels *vectors, int64_t rows, int64_t cols) {
   const pyconv_dtype real = vectors->gemm->type;
   const plane from = numbers(real, rows, cols, COLUMNS);
   const move m = move_between((plane){0}, from, rows, cols);
@@ -395,8 +345,7 @@ void test_sweeps(const char *name, const vector_kernels *vectors) {
     total_case(vectors, between(1, 40), extent, COLUMNS);
     total_case(vectors, extent + PICK(0, 256), between(1, 3), ROWS);
     finite_case(vectors, between(1, 3), extent);
-    CHECK(vectors->burn(extent) == (double)extent * vectors->burn(1) &&
-              vectors->burn(1) > 0,
+    CHECK(vectors->burn(extent) == (double)extent * vectors->burn(1) && vectors->burn(1) > 0,
           "burn's count does not grow with its rounds");
   }
 }

@@ -20,11 +20,9 @@ void test_problems(const isa *isa, const settings *s) {
     trial_randomize(&t, isa, random_problem(s->size), s->effort);
     freeze_sometimes(&t);
     pyconv_frozen *frozen = t.tensors[PYCONV_WEIGHT].frozen;
-    const pyconv_options options = {
-        .threads = random_threads(),
-        .algorithm = PICK(PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD)};
-    if (!trial_run(&t, options) || frozen)
-      trial_run(&t, (pyconv_options){.threads = 1});
+    const pyconv_options options = {.threads = random_threads(),
+                                    .algorithm = PICK(PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD)};
+    if (!trial_run(&t, options) || frozen) trial_run(&t, (pyconv_options){.threads = 1});
     pyconv_frozen_destroy(frozen);
   }
 }
@@ -35,10 +33,8 @@ static void turn_knobs(const char *config, char *turned, size_t capacity) {
   for (size_t length = 0; *config && length < capacity - 32;) {
     turned[length++] = *config;
     if (*config++ == '=' && one_in(3)) {
-      const int64_t value =
-          PICK(between(0, 2), between(1, 8), between(1, 40), between(16, 600));
-      length += (size_t)snprintf(turned + length, capacity - length, "%" PRId64,
-                                 value);
+      const int64_t value = PICK(between(0, 2), between(1, 8), between(1, 40), between(16, 600));
+      length += (size_t)snprintf(turned + length, capacity - length, "%" PRId64, value);
       config += strspn(config, "0123456789");
     }
     turned[length] = '\0';
@@ -49,20 +45,15 @@ static void run_every_plan(const trial *t) {
   pyconv_plan_info plans[64];
   int count = 0;
   pyconv_handle *handle;
-  if (!SUCCEEDS(trial_open(t, (pyconv_options){.threads = 1}, &handle)))
-    return;
-  SUCCEEDS(
-      pyconv_list_plans(handle, t->pass, NULL, plans, COUNT_OF(plans), &count));
+  if (!SUCCEEDS(trial_open(t, (pyconv_options){.threads = 1}, &handle))) return;
+  SUCCEEDS(pyconv_list_plans(handle, t->pass, NULL, plans, COUNT_OF(plans), &count));
   pyconv_handle_destroy(handle);
-  for (const pyconv_plan_info *p = plans;
-       p < plans + min64(count, COUNT_OF(plans)); p++) {
-    if (p->reason)
-      continue;
+  for (const pyconv_plan_info *p = plans; p < plans + min64(count, COUNT_OF(plans)); p++) {
+    if (p->reason) continue;
     char turned[256];
     pyconv_options options = {.threads = random_threads()};
     options.config[t->pass] = p->config;
-    CHECK(trial_run(t, options), "%s is listed, but refused: %s", p->config,
-          pyconv_last_error());
+    CHECK(trial_run(t, options), "%s is listed, but refused: %s", p->config, pyconv_last_error());
     turn_knobs(p->config, turned, sizeof turned);
     options.config[t->pass] = turned;
     trial_run(t, options);

@@ -15,15 +15,12 @@ typedef struct operand {
 
 static operand operand_of(pyconv_dtype type, int64_t bytes) {
   const int64_t size = size_of(type);
-  const operand o = {guarded(bytes, NO_FILL), guarded(bytes / size, NO_FILL),
-                     size};
+  const operand o = {guarded(bytes, NO_FILL), guarded(bytes / size, NO_FILL), size};
   char encoded[16][8];
-  for (int i = 0; i < 16; i++)
-    put(type, encoded[i], i - 8);
+  for (int i = 0; i < 16; i++) put(type, encoded[i], i - 8);
   uint64_t bits = 0;
   for (int64_t i = 0; i < bytes / size; i++, bits >>= 4) {
-    if (i % 16 == 0)
-      bits = random_bits();
+    if (i % 16 == 0) bits = random_bits();
     o.values[i] = (int8_t)((int)(bits & 15) - 8);
     memcpy(o.memory + i * size, encoded[bits & 15], (size_t)size);
   }
@@ -41,49 +38,37 @@ typedef struct product_case {
 } product_case;
 
 /* `a_bytes` and `b_bytes` are what one entry of the batch may read. */
-static void complete(product_case *t, pyconv_dtype type, int64_t a_bytes,
-                     int64_t b_bytes) {
+static void complete(product_case *t, pyconv_dtype type, int64_t a_bytes, int64_t b_bytes) {
   product *p = &t->p;
   const int64_t word = size_of(t->sum = sum_type(type));
   offset_pair furthest = {0, 0};
-  p->batch = t->batch, p->count = one_in(16) ? 0 : between(1, MAX_BATCH),
-  p->add = one_in(2);
+  p->batch = t->batch, p->count = one_in(16) ? 0 : between(1, MAX_BATCH), p->add = one_in(2);
   for (int i = 0; i < p->count; i++) {
     t->batch[i] = (offset_pair){between(0, 20) * word, between(0, 20) * word};
-    furthest = (offset_pair){max64(furthest.a, t->batch[i].a),
-                             max64(furthest.b, t->batch[i].b)};
+    furthest = (offset_pair){max64(furthest.a, t->batch[i].a), max64(furthest.b, t->batch[i].b)};
   }
-  t->a = operand_of(type, furthest.a + a_bytes),
-  t->b = operand_of(type, furthest.b + b_bytes);
-  p->c_row = (p->n + between(0, 2)) * word,
-  t->c_bytes = (p->m - 1) * p->c_row + p->n * word;
-  p->a = t->a.memory, p->b = t->b.memory,
-  p->c = operand_of(t->sum, t->c_bytes).memory;
+  t->a = operand_of(type, furthest.a + a_bytes), t->b = operand_of(type, furthest.b + b_bytes);
+  p->c_row = (p->n + between(0, 2)) * word, t->c_bytes = (p->m - 1) * p->c_row + p->n * word;
+  p->a = t->a.memory, p->b = t->b.memory, p->c = operand_of(t->sum, t->c_bytes).memory;
   t->expected = memcpy(guarded(t->c_bytes, NO_FILL), p->c, (size_t)t->c_bytes);
-  if (one_in(2))
-    return;
+  if (one_in(2)) return;
   const int64_t lines = between(1, 40);
-  t->ahead = (lookahead){guarded(lines * (int64_t)sizeof(char *), 0), 0,
-                         lines << LOOKAHEAD_SHIFT,
+  t->ahead = (lookahead){guarded(lines * (int64_t)sizeof(char *), 0), 0, lines << LOOKAHEAD_SHIFT,
                          (float)between(1, 1 << LOOKAHEAD_SHIFT)};
   p->ahead = &t->ahead;
 }
 
 /* The sum over the batch and the steps from `first` to `end`, of `pack`
  * adjacent products. */
-static int dot(const product_case *t, offset_pair start, int64_t first,
-               int64_t end, int pack) {
-  const int64_t size = t->a.size, a_step = t->p.a_step / size,
-                b_step = t->p.b_step / size;
+static int dot(const product_case *t, offset_pair start, int64_t first, int64_t end, int pack) {
+  const int64_t size = t->a.size, a_step = t->p.a_step / size, b_step = t->p.b_step / size;
   int sum = 0;
-  for (const offset_pair *entry = t->batch; entry < t->batch + t->p.count;
-       entry++) {
+  for (const offset_pair *entry = t->batch; entry < t->batch + t->p.count; entry++) {
     int64_t i = (start.a + entry->a) / size + first * a_step;
     int64_t j = (start.b + entry->b) / size + first * b_step;
     for (int64_t p = first; p < end; p++, i += a_step, j += b_step) {
       sum += t->a.values[i] * t->b.values[j];
-      if (pack == 2)
-        sum += t->a.values[i + 1] * t->b.values[j + 1];
+      if (pack == 2) sum += t->a.values[i + 1] * t->b.values[j + 1];
     }
   }
   return sum;
@@ -95,42 +80,33 @@ static void expect(const product_case *t, int64_t i, int64_t j, int sum) {
 }
 
 static void compare(const product_case *t) {
-  CHECK(!memcmp(t->p.c, t->expected, (size_t)t->c_bytes),
-        "C differs from the scalar product");
+  CHECK(!memcmp(t->p.c, t->expected, (size_t)t->c_bytes), "C differs from the scalar product");
 }
 
-static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors,
-                      int64_t m, int64_t n) {
-  const int64_t word = gemm->pack * size_of(gemm->type),
-                width = vectors * gemm->lanes;
+static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, int64_t m,
+                      int64_t n) {
+  const int64_t word = gemm->pack * size_of(gemm->type), width = vectors * gemm->lanes;
   const bool tiles = gemm->depth_unit > gemm->pack;
-  const int64_t depth = tiles && one_in(4) ? PICK(16, 17, 18, 32, 48)
-                                           : between(1, tiles ? 15 : 9);
+  const int64_t depth = tiles && one_in(4) ? PICK(16, 17, 18, 32, 48) : between(1, tiles ? 15 : 9);
   product_case t = {.p = {.m = m, .n = n, .depth = depth, .vectors = vectors}};
   product *p = &t.p;
-  if (tiles || one_in(2))
-    p->a_step = word, p->a_row = between(1, depth + 2) * word;
-  else
-    p->a_row = word, p->a_step = (m + between(0, 2)) * word;
+  if (tiles || one_in(2)) p->a_step = word, p->a_row = between(1, depth + 2) * word;
+  else p->a_row = word, p->a_step = (m + between(0, 2)) * word;
   p->b_step = (width + between(0, 2)) * word, p->b_panel = depth * p->b_step;
   const int64_t panels_before = (n - 1) / width;
   complete(&t, gemm->type, (m - 1) * p->a_row + (depth - 1) * p->a_step + word,
            panels_before * p->b_panel + (depth - 1) * p->b_step +
                round_up(n - panels_before * width, gemm->lanes) * word);
-  describe("%s gemm of %d vectors, %" PRId64 " x %" PRId64 " x %" PRId64, name,
-           vectors, m, n, depth);
+  describe("%s gemm of %d vectors, %" PRId64 " x %" PRId64 " x %" PRId64, name, vectors, m, n,
+           depth);
   for (int64_t j = 0; j < n; j++) {
     const int64_t column = j / width * p->b_panel + j % width * word;
     for (int64_t i = 0; i < m; i++)
-      expect(
-          &t, i, j,
-          dot(&t, (offset_pair){i * p->a_row, column}, 0, depth, gemm->pack));
+      expect(&t, i, j, dot(&t, (offset_pair){i * p->a_row, column}, 0, depth, gemm->pack));
   }
-  if (gemm->enter)
-    gemm->enter();
+  if (gemm->enter) gemm->enter();
   gemm->multiply(p);
-  if (gemm->leave)
-    gemm->leave();
+  if (gemm->leave) gemm->leave();
   compare(&t);
 }
 
@@ -144,8 +120,7 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
         gemm_case(name, gemm, vectors, m, width - spare);
       }
       begin_case(seed++);
-      gemm_case(name, gemm, vectors, m + between(1, 2) * tallest,
-                between(1, 3 * width));
+      gemm_case(name, gemm, vectors, m + between(1, 2) * tallest, between(1, 3 * width));
     }
   }
 }
@@ -154,26 +129,22 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
 static void choose_groups(lane_product *call, int32_t *index, int lanes) {
   const int inputs = (int)between(1, lanes), outputs = (int)between(1, lanes);
   const int groups = lanes / (int)max64(inputs, outputs);
-  for (int j = 0; j < lanes; j++)
-    index[j] = (int32_t)min64(j / outputs, groups - 1) * inputs;
+  for (int j = 0; j < lanes; j++) index[j] = (int32_t)min64(j / outputs, groups - 1) * inputs;
   call->index = index;
   call->first_input = (int)between(0, inputs - 1);
   call->inputs = (int)between(1, min64(inputs - call->first_input, 3));
-  call->inputs_per_vector = groups * inputs,
-  call->outputs_per_vector = groups * outputs;
+  call->inputs_per_vector = groups * inputs, call->outputs_per_vector = groups * outputs;
 }
 
 /* C[i][j] before any total over j. A's memory starts where the window does. */
-static int lane_sum(const product_case *t, const lane_product *call,
-                    bool scalar, int64_t i, int64_t j) {
+static int lane_sum(const product_case *t, const lane_product *call, bool scalar, int64_t i,
+                    int64_t j) {
   const int64_t size = t->a.size, row = i * t->p.a_row - call->window_start;
   const int64_t first = max64(ceil_div(-row, t->p.a_step), 0);
-  const int64_t end =
-      min64(ceil_div(call->window_bytes - row, t->p.a_step), t->p.depth);
-  const int64_t lane =
-      call->index ? j / call->outputs_per_vector * call->inputs_per_vector +
-                        call->index[j % call->outputs_per_vector]
-                  : j;
+  const int64_t end = min64(ceil_div(call->window_bytes - row, t->p.a_step), t->p.depth);
+  const int64_t lane = call->index ? j / call->outputs_per_vector * call->inputs_per_vector +
+                                         call->index[j % call->outputs_per_vector]
+                                   : j;
   int sum = 0;
   for (int input = 0; input < (call->index ? call->inputs : 1); input++) {
     const offset_pair start = {row + (lane + call->first_input + input) * size,
@@ -183,41 +154,32 @@ static int lane_sum(const product_case *t, const lane_product *call,
   return sum;
 }
 
-static void slide_case(const vector_kernels *vectors, slide_mode mode,
-                       bool grouped, int64_t m, int64_t n) {
+static void slide_case(const vector_kernels *vectors, slide_mode mode, bool grouped, int64_t m,
+                       int64_t n) {
   const pyconv_dtype type = vectors->gemm->type;
   const bool total = mode == SLIDE_TOTAL, scalar = mode == SLIDE_BROADCAST;
   const int64_t size = size_of(type), lanes = vectors->lanes;
-  lane_product call = {.inputs_per_vector = (int)lanes,
-                       .outputs_per_vector = (int)lanes};
-  if (grouped)
-    choose_groups(&call, guarded(lanes * 4, NO_FILL), (int)lanes);
+  lane_product call = {.inputs_per_vector = (int)lanes, .outputs_per_vector = (int)lanes};
+  if (grouped) choose_groups(&call, guarded(lanes * 4, NO_FILL), (int)lanes);
   const int64_t before_last = (n - 1) / call.outputs_per_vector;
   const int64_t a_line = (before_last * call.inputs_per_vector + lanes) * size;
   product_case t = {.p = {.m = m, .n = total ? 1 : n, .depth = between(1, 11)}};
   product *p = &t.p;
-  p->a_step = PICK(size, a_line, a_line + size),
-  p->a_row = PICK(1, 1, 2) * p->a_step;
-  p->b_step =
-      scalar ? size : (before_last * call.outputs_per_vector + lanes) * size;
+  p->a_step = PICK(size, a_line, a_line + size), p->a_row = PICK(1, 1, 2) * p->a_step;
+  p->b_step = scalar ? size : (before_last * call.outputs_per_vector + lanes) * size;
   call.b_input = p->depth * p->b_step;
   int64_t last = ((m - 1) * p->a_row) / p->a_step + p->depth - 1, first = 0;
-  if (!scalar && one_in(2))
-    first = between(0, min64(last, 4)), last = between(first, last);
-  call.window_start = first * p->a_step,
-  call.window_bytes = (last - first + 1) * p->a_step;
-  complete(&t, type, (last - first) * p->a_step + a_line,
-           max64(call.inputs, 1) * call.b_input);
+  if (!scalar && one_in(2)) first = between(0, min64(last, 4)), last = between(first, last);
+  call.window_start = first * p->a_step, call.window_bytes = (last - first + 1) * p->a_step;
+  complete(&t, type, (last - first) * p->a_step + a_line, max64(call.inputs, 1) * call.b_input);
   p->a -= call.window_start;
   for (int64_t i = 0; i < m; i++) {
     int sum = 0;
     for (int64_t j = 0; j < n; j++) {
       sum = (total ? sum : 0) + lane_sum(&t, &call, scalar, i, j);
-      if (!total)
-        expect(&t, i, j, sum);
+      if (!total) expect(&t, i, j, sum);
     }
-    if (total)
-      expect(&t, i, 0, sum);
+    if (total) expect(&t, i, 0, sum);
   }
   call.product = *p;
   vectors->slide(&call, mode);
@@ -232,10 +194,8 @@ void test_slide(const char *name, const vector_kernels *vectors) {
     for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
       for (int64_t turn = 0; turn < (takes_groups ? 2 : 1) * turns; turn++) {
         begin_case(seed++);
-        const int64_t n =
-            mode == SLIDE_TOTAL ? lanes : turn % lanes + 1 + one_in(4) * lanes;
-        describe("%s slide in mode %d, %" PRId64 " x %" PRId64, name, mode, m,
-                 n);
+        const int64_t n = mode == SLIDE_TOTAL ? lanes : turn % lanes + 1 + one_in(4) * lanes;
+        describe("%s slide in mode %d, %" PRId64 " x %" PRId64, name, mode, m, n);
         slide_case(vectors, mode, turn >= turns, m, n);
       }
     }

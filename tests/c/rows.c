@@ -6,29 +6,26 @@
 FILE *open_rows(const char *path) {
   char header[512];
   FILE *file = fopen(path, "r");
-  if (!file || !fgets(header, sizeof header, file))
-    err(2, "%s", path);
+  if (!file || !fgets(header, sizeof header, file)) err(2, "%s", path);
   return file;
 }
 
 bool next_row(FILE *file, row *r) {
   char line[512];
-  if (!fgets(line, sizeof line, file))
-    return fclose(file), false;
+  if (!fgets(line, sizeof line, file)) return fclose(file), false;
   *r = (row){.problem.dtype = PYCONV_BFLOAT16};
   pyconv_problem *p = &r->problem;
   char text[6][64];
   if (sscanf(line,
-             "%127[^\t] %" SCNd64 " %" SCNd64 " %" SCNd64 " %" SCNd64
-             " %" SCNd64 " %63s %63s %63s %63s %63s %63s",
-             r->name, &r->count, &p->n, &p->c, &p->k, &p->groups, text[0],
-             text[1], text[2], text[3], text[4], text[5]) != 12)
+             "%127[^\t] %" SCNd64 " %" SCNd64 " %" SCNd64 " %" SCNd64 " %" SCNd64
+             " %63s %63s %63s %63s %63s %63s",
+             r->name, &r->count, &p->n, &p->c, &p->k, &p->groups, text[0], text[1], text[2],
+             text[3], text[4], text[5]) != 12)
     errx(2, "this row lacks a column: %s", line);
-  int64_t *fields[] = {p->input,      p->kernel,    p->stride,
-                       p->pad_before, p->pad_after, p->dilation};
+  int64_t *fields[] = {p->input, p->kernel, p->stride, p->pad_before, p->pad_after, p->dilation};
   for (int i = 0; i < COUNT_OF(fields); i++) {
-    p->rank = sscanf(text[i], "%" SCNd64 "x%" SCNd64 "x%" SCNd64, fields[i],
-                     fields[i] + 1, fields[i] + 2);
+    p->rank = sscanf(text[i], "%" SCNd64 "x%" SCNd64 "x%" SCNd64, fields[i], fields[i] + 1,
+                     fields[i] + 2);
   }
   return true;
 }

@@ -16,22 +16,18 @@ static _Thread_local struct {
 } unit;
 
 static void require(bool condition, const char *rule) {
-  if (!condition)
-    fail_case("a tile instruction would fault: %s", rule), abort();
+  if (!condition) fail_case("a tile instruction would fault: %s", rule), abort();
 }
 
 /* ---- The instructions --------------------------------------------------- */
 
 static void tiles_configure(const tile_config *config) {
   static const uint8_t zeros[sizeof config->reserved];
-  require(config->palette == 1 && !config->start_row,
-          "the palette is 1, from row 0");
-  require(!memcmp(config->reserved, zeros, sizeof zeros),
-          "reserved bytes are zero");
+  require(config->palette == 1 && !config->start_row, "the palette is 1, from row 0");
+  require(!memcmp(config->reserved, zeros, sizeof zeros), "reserved bytes are zero");
   for (int t = 0; t < COUNT_OF(config->rows); t++) {
     const int rows = config->rows[t], bytes = config->row_bytes[t];
-    require(rows <= (t < TILES ? TILE_ROWS : 0) && bytes <= ROW_BYTES,
-            "eight tiles of 16 x 64");
+    require(rows <= (t < TILES ? TILE_ROWS : 0) && bytes <= ROW_BYTES, "eight tiles of 16 x 64");
     require(!rows == !bytes, "a tile has both rows and columns, or neither");
   }
   unit.config = *config;
@@ -42,21 +38,16 @@ static void tiles_configure(const tile_config *config) {
 static void tiles_release(void) { unit.config = (tile_config){0}; }
 
 static int rows_of(int t) {
-  require(unit.config.palette && unit.config.rows[t],
-          "a tile is configured before it is used");
+  require(unit.config.palette && unit.config.rows[t], "a tile is configured before it is used");
   require(unit.config.row_bytes[t] % 4 == 0, "rows are whole words");
   return unit.config.rows[t];
 }
 
-static void tile_zero(int t) {
-  memset(unit.words[t], 0, (size_t)rows_of(t) * ROW_BYTES);
-}
+static void tile_zero(int t) { memset(unit.words[t], 0, (size_t)rows_of(t) * ROW_BYTES); }
 
 static void copy_row(void *to, const void *from, size_t bytes) {
-  if (bytes == ROW_BYTES)
-    memcpy(to, from, ROW_BYTES);
-  else
-    memcpy(to, from, bytes);
+  if (bytes == ROW_BYTES) memcpy(to, from, ROW_BYTES);
+  else memcpy(to, from, bytes);
 }
 
 static void tile_load(int t, const char *from, int64_t pitch) {
@@ -77,8 +68,7 @@ typedef float four_floats __attribute__((vector_size(16)));
  */
 static void multiply_tiles(int c, int a, int b, int rows, int depth) {
   enum { QUARTERS = TILE_WORDS / 4 };
-  four_floats wide_a[2][QUARTERS], wide_b[TILE_ROWS][2][QUARTERS],
-      sums[2][QUARTERS];
+  four_floats wide_a[2][QUARTERS], wide_b[TILE_ROWS][2][QUARTERS], sums[2][QUARTERS];
   four_words pairs[QUARTERS];
   for (int p = 0; p < depth; p++) {
     memcpy(pairs, unit.words[b][p], ROW_BYTES);
@@ -116,10 +106,8 @@ static void tile_dot(int c, int a, int b) {
   require(rows_of(a) == rows && unit.config.row_bytes[a] == 4 * depth &&
               unit.config.row_bytes[b] == unit.config.row_bytes[c],
           "the shapes agree");
-  tile_work.multiplies++,
-      tile_work.issued += rows * TILE_WORDS * 2 * TILE_WORDS;
-  if (!tiles_only_count)
-    multiply_tiles(c, a, b, rows, depth);
+  tile_work.multiplies++, tile_work.issued += rows * TILE_WORDS * 2 * TILE_WORDS;
+  if (!tiles_only_count) multiply_tiles(c, a, b, rows, depth);
 }
 
 #define TILE_ZERO tile_zero
@@ -151,7 +139,6 @@ static void checked_leave(void) {
 
 gemm_kernels soft_tile_gemm(void) {
   gemm_kernels table = TILE_KERNELS;
-  table.enter = checked_enter, table.multiply = checked_multiply,
-  table.leave = checked_leave;
+  table.enter = checked_enter, table.multiply = checked_multiply, table.leave = checked_leave;
   return table;
 }

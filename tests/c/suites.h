@@ -6,13 +6,12 @@
 #include "harness.h"
 
 typedef struct settings {
-  uint64_t
-      seed; /* of a random suite's first case; the others count up from it */
-  int64_t count;  /* cases of a random suite, for each ISA */
-  int64_t size;   /* multiply-adds of a random problem, at most */
-  int64_t effort; /* terms that the reference may sum for one result; past that
-                     it samples */
-  int64_t batch;  /* a cap on that of each row of a shapes file; 0 for none */
+  uint64_t seed;    /* of a random suite's first case; the others count up from it */
+  int64_t count;    /* cases of a random suite, for each ISA */
+  int64_t size;     /* multiply-adds of a random problem, at most */
+  int64_t effort;   /* terms that the reference may sum for one result; past that
+                       it samples */
+  int64_t batch;    /* a cap on that of each row of a shapes file; 0 for none */
   int64_t elements; /* rows with a larger input are skipped */
 } settings;
 
@@ -23,10 +22,8 @@ void test_transforms(const char *name, const vector_kernels *vectors);
 void test_sweeps(const char *name, const vector_kernels *vectors);
 void test_vnni_transpose(const char *name, const vector_kernels *vectors);
 void test_moves(const char *name, const move_kernels *moves, pyconv_dtype real);
-void test_halves(const char *name, const move_kernels *moves,
-                 bool flushes_bfloat16);
-void test_finish(const char *name, const move_kernels *moves,
-                 pyconv_dtype real);
+void test_halves(const char *name, const move_kernels *moves, bool flushes_bfloat16);
+void test_finish(const char *name, const move_kernels *moves, pyconv_dtype real);
 
 /* Random suites. */
 void test_copies(const isa *isa, const settings *s);

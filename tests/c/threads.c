@@ -19,26 +19,21 @@ typedef struct caller {
   pyconv_handle *handle;
   int tid, executions;
   useconds_t delay;
-  const char
-      *whole; /* the result that must be there when the last call returns */
+  const char *whole; /* the result that must be there when the last call returns */
   bool ok;
 } caller;
 
-static const array *result_of_trial(const trial *t) {
-  return &t->op.arrays[t->expected[0].slot];
-}
+static const array *result_of_trial(const trial *t) { return &t->op.arrays[t->expected[0].slot]; }
 
 /* NaNs may differ in their payloads, which depend on the order of a register's
  * operands. */
 static bool same_bits(const array *a, const char *other) {
   const int64_t size = size_of(a->tensor.dtype);
-  if (!memcmp(a->memory, other, (size_t)a->bytes))
-    return true;
+  if (!memcmp(a->memory, other, (size_t)a->bytes)) return true;
   for (int64_t i = 0; i < a->bytes; i += size) {
     const double mine = get(a->tensor.dtype, a->memory + i),
                  theirs = get(a->tensor.dtype, other + i);
-    if (memcmp(a->memory + i, other + i, (size_t)size) &&
-        (mine == mine || theirs == theirs))
+    if (memcmp(a->memory + i, other + i, (size_t)size) && (mine == mine || theirs == theirs))
       return false;
   }
   return true;
@@ -48,13 +43,11 @@ static bool same_bits(const array *a, const char *other) {
 static void *call(void *context) {
   caller *c = context;
   const trial *t = c->trial;
-  if (c->delay)
-    usleep(c->delay);
+  if (c->delay) usleep(c->delay);
   c->ok = true;
   for (int i = 0; i < c->executions; i++) {
     foreign_tiles_load(t->isa);
-    c->ok &= !pyconv_execute_thread(c->handle, t->pass, START_THREAD, c->tid,
-                                    t->flags);
+    c->ok &= !pyconv_execute_thread(c->handle, t->pass, START_THREAD, c->tid, t->flags);
   }
   c->ok &= same_bits(result_of_trial(t), c->whole);
   return NULL;
@@ -66,16 +59,12 @@ static void run_callers(caller model, int threads, arrival how) {
   for (int i = 0; i < threads; i++) {
     callers[i] = model, callers[i].tid = START_THREAD + threads - 1 - i;
     callers[i].delay = how == LATE ? (useconds_t)between(0, 500) : 0;
-    if (how == SERIAL)
-      call(&callers[i]);
-    else if (pthread_create(&ids[i], NULL, call, &callers[i]))
-      abort();
+    if (how == SERIAL) call(&callers[i]);
+    else if (pthread_create(&ids[i], NULL, call, &callers[i])) abort();
   }
   for (int i = 0; i < threads; i++) {
-    if (how != SERIAL)
-      pthread_join(ids[i], NULL);
-    CHECK(callers[i].ok,
-          "tid %d of %d, arrival %d: a call failed, or the bits differ",
+    if (how != SERIAL) pthread_join(ids[i], NULL);
+    CHECK(callers[i].ok, "tid %d of %d, arrival %d: a call failed, or the bits differ",
           callers[i].tid, threads, how);
   }
 }
@@ -89,11 +78,9 @@ static const char *run_alone(const trial *t, int executions) {
       trial_open(t, (pyconv_options){.threads = 1}, &handle))
     return NULL;
   trial_reset(t);
-  for (int i = 0; i < executions; i++)
-    SUCCEEDS(pyconv_execute(handle, t->pass, t->flags));
+  for (int i = 0; i < executions; i++) SUCCEEDS(pyconv_execute(handle, t->pass, t->flags));
   pyconv_handle_destroy(handle);
-  return memcpy(guarded(result->bytes, NO_FILL), result->memory,
-                (size_t)result->bytes);
+  return memcpy(guarded(result->bytes, NO_FILL), result->memory, (size_t)result->bytes);
 }
 
 /* Returns the most threads that a plan had work for. */
@@ -101,8 +88,7 @@ static int schedules_case(trial *t) {
   static const int thread_counts[ARRIVALS] = {2, 3, MAX_CALLERS};
   caller model = {.trial = t, .executions = (int)between(1, 3)};
   const bool frozen = one_in(3);
-  if (frozen)
-    t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
+  if (frozen) t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
   model.whole = run_alone(t, model.executions);
   int most = 0;
   const int64_t shift = between(0, ARRIVALS - 1);
@@ -110,13 +96,9 @@ static int schedules_case(trial *t) {
     const int threads = thread_counts[(how + shift) % ARRIVALS];
     /* Each handle's callers start with nothing packed. */
     pyconv_frozen_destroy(t->tensors[PYCONV_WEIGHT].frozen);
-    if (frozen)
-      t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
-    if (!SUCCEEDS(
-            trial_open(t, (pyconv_options){.threads = threads}, &model.handle)))
-      break;
-    if (one_in(2))
-      bind_exact_scratch(t, model.handle);
+    if (frozen) t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
+    if (!SUCCEEDS(trial_open(t, (pyconv_options){.threads = threads}, &model.handle))) break;
+    if (one_in(2)) bind_exact_scratch(t, model.handle);
     trial_reset(t);
     run_callers(model, threads, how);
     pyconv_plan_info info = {0};
@@ -139,41 +121,32 @@ typedef struct sharer {
 static void *execute_with(void *context) {
   sharer *s = context;
   for (int i = 0; i < 2 && !s->status; i++)
-    s->status =
-        pyconv_execute_with(s->handle, s->trial.pass, s->trial.tensors, 0);
+    s->status = pyconv_execute_with(s->handle, s->trial.pass, s->trial.tensors, 0);
   return NULL;
 }
 
-static void sharing_case(const isa *isa, const pyconv_problem *p,
-                         int64_t effort) {
+static void sharing_case(const isa *isa, const pyconv_problem *p, int64_t effort) {
   enum { SHARERS = 4 };
   static sharer sharers[SHARERS];
   pthread_t ids[SHARERS];
   pyconv_handle *handle;
-  if (!SUCCEEDS(
-          handle_create_on(isa, p, &(pyconv_options){.threads = 1}, &handle)))
-    return;
+  if (!SUCCEEDS(handle_create_on(isa, p, &(pyconv_options){.threads = 1}, &handle))) return;
   pyconv_frozen *frozen = pyconv_frozen_create();
   const uint64_t filter_key = random_bits();
   for (int i = 0; i < SHARERS; i++) {
     trial *t = &sharers[i].trial;
     sharers[i].handle = handle, sharers[i].status = PYCONV_OK;
-    trial_lay_out(t, isa, p, i % 2 ? PYCONV_FORWARD : PYCONV_BACKWARD_DATA,
-                  LAYOUT_LAST, 0);
-    t->op.arrays[PYCONV_WEIGHT].key = filter_key,
-    t->tensors[PYCONV_WEIGHT].frozen = frozen;
+    trial_lay_out(t, isa, p, i % 2 ? PYCONV_FORWARD : PYCONV_BACKWARD_DATA, LAYOUT_LAST, 0);
+    t->op.arrays[PYCONV_WEIGHT].key = filter_key, t->tensors[PYCONV_WEIGHT].frozen = frozen;
     trial_fill(t, effort);
     trial_reset(t);
   }
   for (int i = 0; i < SHARERS; i++) {
-    if (pthread_create(&ids[i], NULL, execute_with, &sharers[i]))
-      abort();
+    if (pthread_create(&ids[i], NULL, execute_with, &sharers[i])) abort();
   }
-  for (int i = 0; i < SHARERS; i++)
-    pthread_join(ids[i], NULL);
+  for (int i = 0; i < SHARERS; i++) pthread_join(ids[i], NULL);
   for (int i = 0; i < SHARERS; i++) {
-    if (CHECK(!sharers[i].status, "status %d", sharers[i].status))
-      trial_verify(&sharers[i].trial);
+    if (CHECK(!sharers[i].status, "status %d", sharers[i].status)) trial_verify(&sharers[i].trial);
   }
   pyconv_handle_destroy(handle);
   pyconv_frozen_destroy(frozen);

@@ -32,27 +32,24 @@ pyconv_problem random_problem(int64_t size);
 /* Zero for a problem that is not valid. */
 double multiply_adds(const pyconv_problem *p);
 
-void describe_problem(const isa *isa, const pyconv_problem *p,
-                      const char *what);
+void describe_problem(const isa *isa, const pyconv_problem *p, const char *what);
 
 /* The tensors that the pass needs, of the problem's type, with no values yet.
  */
-void trial_lay_out(trial *t, const isa *isa, const pyconv_problem *p,
-                   pyconv_pass pass, layout activations, layout filter);
+void trial_lay_out(trial *t, const isa *isa, const pyconv_problem *p, pyconv_pass pass,
+                   layout activations, layout filter);
 
 /* Fills the tensors, and works out a sample of the results that costs `effort`
  * terms or so. */
 void trial_fill(trial *t, int64_t effort);
 
 /* Both steps, for any pass, layouts, result types and fused operands. */
-void trial_randomize(trial *t, const isa *isa, pyconv_problem p,
-                     int64_t effort);
+void trial_randomize(trial *t, const isa *isa, pyconv_problem p, int64_t effort);
 
 /* ---- Running it --------------------------------------------------------- */
 
 /* Leaves `handle` NULL where the options are refused. Binds the tensors. */
-pyconv_status trial_open(const trial *t, pyconv_options options,
-                         pyconv_handle **handle);
+pyconv_status trial_open(const trial *t, pyconv_options options, pyconv_handle **handle);
 
 /* Binds just the scratch that the pass needs, at any alignment and full of NaN.
  */
