@@ -8,6 +8,7 @@ typedef struct copier {
   const isa *isa;
   void (*kernel)(const move *);
   move move;
+  bool fills_pairs;
 } copier;
 
 static void run_kernel(char *const at[MAX_OPERANDS], void *context) {
@@ -48,7 +49,7 @@ static void copy_pairs(copier *c, loops *nest, loop pair, loop cols) {
   const move_kernels *kernels = kernels_of(c);
   const int lanes_to = loops_find(nest, TO, 8), lanes_from = loops_find(nest, FROM, 8);
   const int adjacent = loops_find(nest, FROM, 2);
-  c->move.from_pair = pair.stride[FROM];
+  c->move.from_pair = pair.stride[FROM], c->move.lone = pair.count == 1;
   if (pair.stride[FROM] == 4 && cols.count == 2 && cols.stride[FROM] == 2 && lanes_to >= 0 &&
       lanes_from >= 0 && lanes_to != lanes_from) {
     const loop rows = loops_take(nest, lanes_from);
@@ -137,6 +138,10 @@ static void copy_nest(loops *nest, void *context) {
   const int64_t to_size = size_of(c->move.to_type), from_size = size_of(c->move.from_type);
   face_forwards(nest, to_size, from_size);
   const int adjacent = loops_find(nest, TO, to_size);
+  if (adjacent < 0 && c->fills_pairs && loops_find(nest, TO, 4) >= 0) {
+    copy_pairs(c, nest, (loop){.count = 1}, loops_take(nest, loops_find(nest, TO, 4)));
+    return;
+  }
   if (adjacent < 0) {
     run_strided(c, nest, loops_take_innermost(nest));
     return;
@@ -152,7 +157,8 @@ static void copy_nest(loops *nest, void *context) {
 }
 
 void copy_region(const isa *isa, const view *to, const view *from, const int64_t count[AXES]) {
-  copier c = {isa, .move = {.to_type = to->type, .from_type = from->type}};
+  copier c = {isa, .move = {.to_type = to->type, .from_type = from->type},
+              .fills_pairs = to->fills_pairs};
   loops_over(to, from, count, copy_nest, &c);
 }
 

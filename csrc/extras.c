@@ -9,10 +9,10 @@ pyconv_status vnni_transpose(const char *isa_name, void *to, const void *from, i
   const isa *isa;
   TRY(isa_choose(isa_name, &isa));
   const int64_t matrix = 2 * rows * cols;
-  const view rows_paired = {
-      (char *)from, PYCONV_BFLOAT16, {4 * cols, matrix, 0, 0, 4}, {blocks_of(2, 2), {0}}};
-  const view cols_paired = {
-      to, PYCONV_BFLOAT16, {4, matrix, 0, 0, 4 * rows}, {{0}, blocks_of(2, 2)}};
+  const view rows_paired = {(char *)from, PYCONV_BFLOAT16, .stride = {4 * cols, matrix, 0, 0, 4},
+                            .blocks[0] = blocks_of(2, 2)};
+  const view cols_paired = {to, PYCONV_BFLOAT16, .stride = {4, matrix, 0, 0, 4 * rows},
+                            .blocks[1] = blocks_of(2, 2)};
   copy_region(isa, &cols_paired, &rows_paired, (int64_t[]){rows, count, 1, 1, cols});
   return PYCONV_OK;
 }

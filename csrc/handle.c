@@ -88,20 +88,25 @@ pyconv_status plan_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, cons
   return PYCONV_OK;
 }
 
+/* Tensors for which there is no plan need no scratch: executing on them gives the error. */
+static pyconv_status most_scratch(const pyconv_handle *h, pyconv_pass pass, int64_t *most) {
+  pyconv_status status = PYCONV_OK;
+  for (unsigned traits = 0; traits < (pass < PYCONV_BACKWARD_WEIGHT ? TRAIT_SETS : FILTER_PLAIN);
+       traits++) {
+    if (traits & FILTER_MATRIX && !(traits & FILTER_PLAIN)) continue;
+    any_plan made;
+    status = plan_into(h, pass, traits, &made);
+    if (status == PYCONV_OK) *most = max64(*most, plan_scratch_bytes(&made.plan));
+  }
+  return *most ? PYCONV_OK : status;
+}
+
 pyconv_status pyconv_scratch_size(pyconv_handle *handle, pyconv_pass pass, size_t *bytes) {
   TRY(check_pass(handle, pass));
   REQUIRE_POINTER(bytes);
   int64_t most = handle->scratch_needed[pass];
-  if (!most) {
-    for (unsigned traits = 0; traits < (pass < PYCONV_BACKWARD_WEIGHT ? TRAIT_SETS : FILTER_PLAIN);
-         traits++) {
-      if (traits & FILTER_MATRIX && !(traits & FILTER_PLAIN)) continue;
-      any_plan made;
-      TRY(plan_into(handle, pass, traits, &made));
-      most = max64(most, plan_scratch_bytes(&made.plan));
-    }
-    handle->scratch_needed[pass] = most;
-  }
+  if (!most) TRY(most_scratch(handle, pass, &most));
+  handle->scratch_needed[pass] = most;
   *bytes = (size_t)most;
   return PYCONV_OK;
 }

@@ -26,6 +26,8 @@ typedef struct view {
   pyconv_dtype type;
   int64_t stride[AXES]; /* in bytes */
   blocking blocks[2];   /* of the first axis and of the last */
+  bool fills_pairs; /* in pairs, from the first element on: a copy may zero the mate of an odd last
+                       one */
 } view;
 
 static inline blocking blocks_of(int64_t size, int64_t stride_within) {

@@ -115,6 +115,7 @@ typedef struct move {
   int64_t rows, cols;
   int64_t to_row, to_col, from_row, from_col;
   int64_t from_pair; /* in the pair kernels: from a pair's first element to its second */
+  bool lone;         /* in the pair kernels: there is no second element, and zero takes its place */
 } move;
 
 /* to = activation(sums + bias + addend), on adjacent columns. `to` may be `sums` or `addend`. */

@@ -139,14 +139,16 @@ typedef enum loading { LOAD_PLAIN, LOAD_PAIRS, LOAD_FLIPPED } loading;
  *   b0 b1 b2 b3    ->     b0 .. b1 .. b2 .. b3 ..      ->
  *
  * That is the VNNI form, and a transpose of the words is a transpose of the elements. */
-INLINE vec load_for(loading how, pyconv_dtype type, const char *from, int64_t from_pair, int n) {
+INLINE vec load_for(loading how, pyconv_dtype type, const char *from, const move *m, int n) {
 #ifdef HAS_HALVES
   if (how == LOAD_PAIRS) {
-    const words a = halves_load(from, n), b = halves_load(from + from_pair, n);
+    const words a = halves_load(from, n);
+    words b = {0};
+    if (!m->lone) b = halves_load(from + m->from_pair, n);
     return (vec)(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? a | b << 16 : b | a << 16);
   }
 #else
-  (void)from_pair;
+  (void)m;
   if (how == LOAD_FLIPPED) return vec_flip_blocks(load_reals(from, n));
 #endif
   return load_as(type, from, n);
@@ -157,7 +159,7 @@ INLINE void transpose_block(const move *m, char *to, const char *from, int rows,
   vec v[LANES];
   UNROLLED for (int c = 0; c < LANES; c++, from += m->from_col) {
     OPAQUE(from);
-    v[c] = c < cols ? load_for(how, from_type, from, m->from_pair, rows) : vec_zero();
+    v[c] = c < cols ? load_for(how, from_type, from, m, rows) : vec_zero();
   }
   vec_transpose(v);
   UNROLLED for (int r = 0; r < LANES; r++, to += m->to_row) {
@@ -218,10 +220,10 @@ static void move_pair_lines(const move *given) {
     const char *from = m.from + r * m.from_row;
     int64_t left = m.cols;
     for (; left >= LANES; left -= LANES, to += VEC_BYTES, from += VEC_BYTES / 2) {
-      vec_store(to, load_for(LOAD_PAIRS, m.from_type, from, m.from_pair, LANES));
+      vec_store(to, load_for(LOAD_PAIRS, m.from_type, from, &m, LANES));
     }
     if (!left) continue;
-    vec_store_part(to, load_for(LOAD_PAIRS, m.from_type, from, m.from_pair, (int)left), (int)left);
+    vec_store_part(to, load_for(LOAD_PAIRS, m.from_type, from, &m, (int)left), (int)left);
   }
 }
 

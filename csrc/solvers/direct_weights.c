@@ -43,6 +43,7 @@ static void pair_gradient(worker *w, const gradient_layout *g, view dy, const in
   }
   dy.stride[0] = dy.stride[AXIS_W], dy.stride[1] = g->length * dy.stride[AXIS_W];
   to.stride[0] = 2 * g->row, to.blocks[0] = blocks_of(2, size), to.stride[1] = g->depth * g->row;
+  to.fills_pairs = true;
   copy_region(j->isa, &to, &dy, (int64_t[]){g->length, g->runs, 1, 1, count[AXIS_C]});
 }
 

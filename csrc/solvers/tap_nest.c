@@ -25,7 +25,7 @@ static view packed_view(const tap_plan *p, char *data, const box *taps) {
   view v = pixel_view(data, gemm->type, taps->count,
                       padded_depth(gemm, taps->count[AXIS_INPUTS]) * row, gemm->pack * size);
   v.stride[AXIS_INPUTS] = gemm->pack * row;
-  if (gemm->pack > 1) v.blocks[0] = blocks_of(gemm->pack, size);
+  if (gemm->pack > 1) v.blocks[0] = blocks_of(gemm->pack, size), v.fills_pairs = true;
   return v;
 }
 

@@ -167,10 +167,11 @@ static int64_t task_count(const weight_plan *p) {
   return p->splits * p->tiles.total * p->columns.total;
 }
 
-static grid with_inputs(const grid *tiles, int64_t most, int64_t unit) {
+static grid with_inputs(const grid *tiles, int64_t most) {
   const int64_t *size = tiles->size;
-  return grid_with(tiles->extent, (int64_t[]){even_piece(tiles->extent[AXIS_INPUTS], most, unit),
-                                              size[1], size[2], size[3]});
+  return grid_with(tiles->extent,
+                   (int64_t[]){min64(even_piece(tiles->extent[AXIS_INPUTS], most, 16), size[0]),
+                               size[1], size[2], size[3]});
 }
 
 /* A squarer tile gathers less for each multiply. Inputs stay whole where ranges span groups. */
@@ -182,7 +183,7 @@ static void share_among_threads(weight_plan *p) {
     const bool cut_inputs = !p->whole_inputs && inputs >= 32,
                cut_columns = p->columns.size > p->column_unit;
     if (cut_inputs && (!cut_columns || inputs > p->columns.size))
-      p->tiles = with_inputs(&p->tiles, round_up(inputs / 2, 16), 16);
+      p->tiles = with_inputs(&p->tiles, round_up(inputs / 2, 16));
     else if (cut_columns)
       p->columns = column_grid_of(j, spans_groups, p->columns.size / 2, p->column_unit);
     else return;
@@ -214,7 +215,7 @@ const char *weight_prepare(weight_plan *p) {
   add_phase(base, sum_task, task_count(p), ALWAYS);
   if (p->has_partials) {
     const int64_t cuts = ceil_div(4 * base->threads, p->tiles.total * p->columns.total);
-    p->slices = with_inputs(&p->tiles, ceil_div(p->tiles.size[AXIS_INPUTS], cuts), 1);
+    p->slices = with_inputs(&p->tiles, ceil_div(p->tiles.size[AXIS_INPUTS], cuts));
     add_phase(base, reduce_task, p->slices.total * p->columns.total, ALWAYS);
   }
   if (sums_bias(p)) bias_reserve(base, &p->bias, p->splits);
