@@ -47,7 +47,7 @@ def tune(
         threads, isa: As for `conv`.
         channels_last: The arrays are channels-first views of channels-last memory, as in PyTorch.
         frozen: Time with weights from `freeze`, whose packing then costs nothing.
-        device: "cpu", or a GPU such as "cuda", for which only `passes` and `budget` apply.
+        device: "cpu", or a GPU such as "cuda", where `threads`, `isa` and `frozen` do not apply.
 
     Returns:
         The winning config of each pass.
@@ -59,7 +59,7 @@ def tune(
         raise ValueError(f"budget must be a number of seconds, 0 or more, got {budget}")
     if as_text("device", device).partition(":")[0] == "cuda":
         on_gpu = importlib.import_module("pyconv.gpu._tuning")
-        return dict(on_gpu.tune(problem, chosen, budget, device))
+        return dict(on_gpu.tune(problem, chosen, budget, device, channels_last))
     if device != "cpu":
         raise ValueError(f"device is {device!r}; it must be 'cpu', 'cuda' or such as 'cuda:1'")
 

@@ -12,10 +12,17 @@ from ._ops import Gradients, Settings, library, memory_format
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
-def wins(x: Tensor, w: Tensor, settings: Settings) -> bool:
-    """Whether pyconv's kernels beat PyTorch's in any pass of this layer."""
+def may_win(x: Tensor, w: Tensor, groups: int) -> bool:
+    """A quick first look, which rules out most layers."""
     if not _HAS_TRITON:
         return False
+    import pyconv.gpu._dispatch  # once it is loaded, the quickest form of import
+
+    return pyconv.gpu._dispatch.may_win(x, w, groups)
+
+
+def wins(x: Tensor, w: Tensor, settings: Settings) -> bool:
+    """Whether pyconv's kernels beat PyTorch's in any pass of a layer that `may_win`."""
     from ..gpu import _dispatch
 
     stride, padding, dilation, transposed, _, groups = settings

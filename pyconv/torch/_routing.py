@@ -115,7 +115,9 @@ def conv(
     dilation: PerAxis,
     groups: int,
 ) -> Tensor:
-    operands = _operands(x, w, bias)
+    # A model that launches GPU kernels as fast as it can would feel any more than this.
+    hopeless = x.is_cuda and not _cuda.may_win(x, w, groups)
+    operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
         return _CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)
     x, w, bias = operands
@@ -139,7 +141,7 @@ def conv_transpose(
     groups: int,
     dilation: PerAxis,
 ) -> Tensor:
-    operands = _operands(x, w, bias)
+    operands = None if x.is_cuda else _operands(x, w, bias)  # cuDNN wins these
     if operands is None:
         return _TRANSPOSES[rank - 1](x, w, bias, stride, padding, output_padding, groups, dilation)
     _check_ranks(rank, x, w)
