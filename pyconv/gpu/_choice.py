@@ -29,10 +29,6 @@ def _side(size: int, limit: int = 128) -> int:
     return min(sides, key=lambda side: ceil_div(size, side) * (side + 32))
 
 
-def _uses_matrix_units(nest: Nest) -> bool:
-    return nest.dtype.itemsize == 2 or nest.tf32
-
-
 def _merge(nest: Nest, width: int) -> int:
     return largest_divisor(nest.groups, width // max(nest.c, nest.k))
 
@@ -72,15 +68,16 @@ def _product(nest: Nest, chip: Chip) -> Config:
         k *= math.prod(runs_of(nest, fold))
     c, k = nest.c * merge, k * merge
     config = Config("gemm", 128, _side(k), 16, merge=merge, fold=fold)
-    if not _uses_matrix_units(nest):
+    if not nest.uses_matrix_units:
         config = config._replace(rows=64, columns=_side(k, 64))
     elif nest.matrix:
-        config = config._replace(columns=_side(k, 64), depth=_side(c, 32), warps=8)
+        depth = _side(c, 128 // nest.dtype.itemsize if nest.loads_vectors(c) else 16)
+        config = config._replace(depth=depth, warps=8)
     elif nest.loads_vectors(c):
         # Little shared memory lets several blocks overlap a short sum with their stores.
         short = c * nest.taps <= 256 and config.columns == 128
         depth = _side(c, 128 // nest.dtype.itemsize // (1 + short))
-        has_phases = nest.transposed and any(axis.stride > 1 for axis in nest.axes)
+        has_phases = nest.transposed and any(1 < axis.stride < axis.taps for axis in nest.axes)
         warps = 8 if config.columns == 128 and not short and not has_phases else 4
         config = config._replace(depth=depth, warps=warps)
     elif not nest.source.channels_last and c >= 32 and not fold:
@@ -101,14 +98,14 @@ def _fill_chip(config: Config, nest: Nest, k: int, chip: Chip) -> Config:
     return config._replace(rows=64, columns=columns, warps=4)
 
 
-def _weight_product(nest: Nest) -> Config:
+def _weight_product(nest: Nest, chip: Chip) -> Config:
     if can_fold(nest) and nest.dtype.itemsize == 2:
-        return _weight_product(regroup(nest)[0])._replace(fold=1)
-    merge = _merge(nest, 64 if _uses_matrix_units(nest) else 16)
+        return _weight_product(regroup(nest)[0], chip)._replace(fold=1)
+    merge = _merge(nest, 64 if nest.uses_matrix_units else 16)
     c, k = nest.c * merge, nest.k * merge
     width, depth = c * nest.taps, 128 // nest.dtype.itemsize
     config = Config("gemm", _side(k), _side(width), depth, merge=merge)
-    if not _uses_matrix_units(nest):
+    if not nest.uses_matrix_units:
         return config._replace(rows=_side(k, 64), columns=_side(width, 64), depth=16, waves=4)
     if nest.tf32:  # its warp-group instruction would have both tiles transposed in shared memory
         return config._replace(rows=_side(k, 32), columns=_side(width), waves=3)
@@ -116,8 +113,12 @@ def _weight_product(nest: Nest) -> Config:
         return config._replace(columns=_side(width, 32), waves=6)
     if min(config.rows, config.columns) < 128:
         return config._replace(rows=_side(k, 64), columns=_side(width, 64), stages=4, waves=3)
-    # With taps, a second block has the matrix units while the first works out addresses.
-    return config._replace(waves=2) if nest.taps > 1 else config._replace(warps=8, stages=5)
+    if nest.taps == 1:
+        return config._replace(warps=8, stages=5)
+    # A second block has the matrix units while the first works out addresses. With more tiles
+    # than multiprocessors, smaller blocks even out the last wave.
+    tiles = nest.groups // merge * ceil_div(k, 128) * ceil_div(width, 128)
+    return config._replace(waves=2 if tiles <= chip.multiprocessors else 4)
 
 
 def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
@@ -129,8 +130,8 @@ def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
 def default_config(nest: Nest, chip: Chip) -> Config:
     if is_depthwise(nest):
         return _depthwise(nest)
-    config = _weight_product(nest) if nest.pass_ == "backward_weight" else _product(nest, chip)
-    return _fit_shared_memory(config, nest, chip)
+    choose = _weight_product if nest.pass_ == "backward_weight" else _product
+    return _fit_shared_memory(choose(nest, chip), nest, chip)
 
 
 def candidates(nest: Nest, chip: Chip) -> list[Config]:

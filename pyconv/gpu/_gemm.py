@@ -253,7 +253,7 @@ def plan_gemm(given: Nest, config: Config) -> Plan:
         return packing + Plan([Launch(implicit_gemm, blocks, (*inputs, "target"), p, *threads)])
     outputs = nest.matrix.channels[0][0]
     # Every further block of outputs repeats the convolution, so it is as wide as registers allow.
-    columns = min(max(triton.next_power_of_2(outputs), 16), 512 // nest.dtype.itemsize)
+    columns = min(max(triton.next_power_of_2(outputs), 16), 64 if nest.float32_matrix else 256)
     chain = Chain(p, view_of(nest.matrix), outputs, columns)
     blocks = row_blocks * ceil_div(outputs, columns)
     launch = Launch(chained_gemm, blocks, (*inputs, "matrix", "target"), chain, *threads)

@@ -73,6 +73,11 @@ class Nest:
     bias: Operand | None = None
     residual: Operand | None = None
     matrix: Operand | None = None
+    float32_matrix: bool = False
+
+    @property
+    def uses_matrix_units(self) -> bool:
+        return self.tf32 or (self.dtype != torch.float32 and not self.float32_matrix)
 
     @property
     def kernel(self) -> Triple:

@@ -3,6 +3,7 @@
 Working it out takes far longer than a launch, so it is done once and cached.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -189,6 +190,8 @@ def signature_of(
         for name, each in tensors.items()
     }
     nest, chip = nest_of(g, pass_, first.dtype, tf32, bool(accumulate), operands), chip_of(device)
+    if "matrix" in tensors:
+        nest = dataclasses.replace(nest, float32_matrix=tensors["matrix"].dtype == torch.float32)
     problem = _tuning_file.problem_key(g, is_channels_last(model, order))
     key = chip.name, "triton_tf32" if tf32 else "triton", problem
     plan = plan_of(nest, _config(nest, chip, key, config), chip) if nest.pixels else None

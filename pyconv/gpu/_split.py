@@ -79,12 +79,14 @@ def sum_splits(workspace, gradient, s: tl.constexpr):
 
 def split_of(nest: Nest, chip: Chip, tiles: int, steps: int, waves: int, *, direct: bool) -> Split:
     """As many splits as fit `waves` blocks on each multiprocessor. If `direct`, a single one
-    writes to the gradient."""
+    may write to the gradient."""
     size = math.prod(nest.filter_shape) * nest.taps
     wanted = min(chip.multiprocessors * waves // tiles, WORKSPACE_BYTES // (4 * size))
     each = ceil_div(steps, max(wanted, 1))
     count = ceil_div(steps, each)
-    if direct and count == 1:
+    # From the matrix units' registers, scattered stores are slower than the way round.
+    in_order = nest.taps == 1 or nest.c == 1 or nest.weight.channels_last
+    if direct and count == 1 and (in_order or 4 * size > WORKSPACE_BYTES):
         return Split(1, each, 0, filter_view(nest.weight, nest.kernel), nest.epilogue.accumulate)
     return Split(count, each, size, filter_view(workspace_filter(nest), nest.kernel), False)
 
