@@ -212,7 +212,9 @@ static double estimate(const tap_plan *p) {
   const double packed = (double)weights_of(j),
                packed_bytes = packed * (double)size_of(s->gemm->type);
   if (s->packing == PACK_SHARED) cycles += pack_cycles(j, packed, false);
-  if (s->packing == PACK_IN_TASK) cycles += (double)p->blocks.total * pack_cycles(j, packed, true);
+  /* A task's columns of a flipped filter are short pieces of many long rows. */
+  if (s->packing == PACK_IN_TASK)
+    cycles += (j->flipped ? 3 : 1) * (double)p->blocks.total * pack_cycles(j, packed, true);
   /* A filter beyond L2 streams in for every block, mostly behind the multiplies. */
   if (2 * packed_bytes > (double)this_cpu()->l2_bytes)
     cycles += 0.25 * (double)p->blocks.total * far_cycles(packed_bytes);

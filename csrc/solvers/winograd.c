@@ -344,7 +344,8 @@ static double estimate(const winograd_plan *p) {
   /* What does not stay in L2 streams through it, partly behind the multiplies. */
   const double source_bytes = (double)(p->chunks * t->chunk_bytes),
                sums_bytes = (double)(t->planes * p->sums_plane);
-  if (source_bytes + sums_bytes > 0.6 * l2) range += 0.25 * far_cycles(source_bytes + sums_bytes);
+  if (source_bytes + sums_bytes > 0.6 * l2)
+    range += (source_bytes > 8 * MIB ? 2 : 0.25) * far_cycles(source_bytes + sums_bytes);
   if (sums_bytes > 0.6 * l2) range += 0.3 * far_cycles(sums_bytes) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
                ranges = (double)j->outputs / (double)columns;
@@ -414,16 +415,18 @@ static const char *propose_winograd(const job *j, proposals *list) {
   const int64_t columns =
       min64(round_up(j->outputs, lanes), round_up(planes > 6 ? 48 : 128, vectors * lanes));
   for (int64_t share = 4; share >= 2; share /= 2) {
-    const int tiles =
-        (int)clamp64(l2 / share / (point * max64(columns, min64(j->inputs, 64))), 14, 96);
+    const int tiles = (int)clamp64(
+        l2 / share / (point * max64(columns, pieces_of(j) * min64(j->inputs, 64))), 14, 96);
     propose_points(j, list, (config){{0, 0, vectors, tiles, (int)columns, MAX_DEPTH, false}});
   }
   if (j->traits & FILTER_FROZEN) return NULL;
   /* Made in the task, U is used by as many tiles as M has room for. */
   const int narrow = (int)min64(32 / lanes, min64(vectors, 2));
-  propose_points(j, list,
-                 (config){{0, 0, narrow, (int)(l2 * 3 / 5 / (point * 32)), 32,
-                           (int)max64(l2 / 4 / (point * 32), 48), true}});
+  propose_points(
+      j, list,
+      (config){{0, 0, narrow, (int)min64(l2 * 3 / 5 / (point * 32), 160), 32,
+                (int)(max64(l2 / 4 / (point * 32), 48) / (pieces_of(j) * j->axes[AXIS_D].taps)),
+                true}});
   return NULL;
 }
 

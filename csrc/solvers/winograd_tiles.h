@@ -42,6 +42,11 @@ typedef struct tile_block {
 
 const char *winograd_obstacle(const job *j);
 
+/* About how many pieces a filter is cut into along h and w. Each has its own transformed source. */
+static inline int64_t pieces_of(const job *j) {
+  return ceil_div(j->axes[AXIS_H].taps, 3) * ceil_div(j->axes[AXIS_W].taps, 3);
+}
+
 /* Adds a config for each sensible pair of point counts to `base`, in its first two knobs. */
 void propose_points(const job *j, proposals *list, config base);
 

@@ -190,7 +190,11 @@ static const char *propose_winograd(const job *j, proposals *list) {
   while (side > 32 &&
          taps_of(j) * min64(side, j->inputs) * min64(side, j->outputs) * size > 3 * MIB)
     side /= 2;
-  propose_points(j, list, (config){{0, 0, vectors, 128, side, side, 48}});
+  /* V should stay within a few MiB, whatever the number of pieces. */
+  const int tiles =
+      (int)clamp64(5 * MIB / (36 * pieces_of(j) * min64(side, j->inputs) * size), 32, 128);
+  propose_points(j, list,
+                 (config){{0, 0, vectors, j->axes[AXIS_H].taps > 1 ? tiles : 128, side, side, 48}});
   return NULL;
 }
 
