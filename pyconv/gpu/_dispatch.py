@@ -18,8 +18,7 @@ from ._depthwise import MAX_PIECE
 # least that a layer of the kind saved on an H200, rounded down.
 Rates = tuple[int, int, int]
 _NEVER: Rates = (0, 0, 0)
-
-_MOST_FOR_DEPTHWISE, _MOST_FOR_STEMS = 5500, 68  # the largest sums of three rates
+_STEM: Rates = (40, 20, 8)
 
 # What the host spends: on a layer's way here through autograd, and on each pass that we launch.
 _LAYER_MICROSECONDS = 300
@@ -55,7 +54,7 @@ def _rates(
     if c == 1 and k == groups >= 32 and max(stride) <= 2 and kernel[-1] <= MAX_PIECE:
         return _depthwise_rates(w, stride, half, _is_channels_last(x, w))
     is_stem = groups == 1 and c == 3 and 32 <= k <= 128 and len(kernel) == 2 and max(stride) <= 4
-    return (40, 20, 8) if is_stem and half else _NEVER
+    return _STEM if is_stem and half else _NEVER
 
 
 def _is_channels_last(x: Tensor, w: Tensor) -> bool:
@@ -84,13 +83,17 @@ def _is_like_measured(device: torch.device) -> bool:
     return torch.version.hip is None and torch.cuda.get_device_capability(device)[0] >= 8
 
 
-def may_win(x: Tensor, w: Tensor, groups: int) -> bool:
-    """A first look, quick enough for every layer, that rules out dense and small ones."""
+def may_win(x: Tensor, w: Tensor, stride: Sequence[int], groups: int) -> bool:
+    """A rough `wins`, before autocast, that is quick enough for every layer."""
     shape = w.shape
     if len(shape) < 3 or shape[1] != (3 if groups == 1 else 1):
         return False
-    rate = _MOST_FOR_DEPTHWISE if shape[1] == 1 else _MOST_FOR_STEMS * shape[0] // 3
-    return bool(x.numel() * math.prod(shape[2:]) * rate >= _LAYER_MICROSECONDS * 1e9)
+    half = x.dtype != torch.float32 or torch.is_autocast_enabled("cuda")
+    last = _is_channels_last(x, w)
+    rates = _STEM if groups == 1 else _depthwise_rates(w, stride, half, last)
+    rate = sum(rates) if torch.is_grad_enabled() else rates[0]
+    needed = _LAYER_MICROSECONDS * 1e9 * shape[1] * groups * math.prod(stride)
+    return bool(rate * x.numel() * w.numel() >= needed)
 
 
 def wins(x: Tensor, w: Tensor, *settings: Any) -> bool:

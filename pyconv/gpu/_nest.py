@@ -108,7 +108,9 @@ def operand_of(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> 
         return tuple((shape[axis], strides[axis]) if axis >= 0 else (1, 0) for axis in axes)
 
     outer, channels, *space = map(digits, layout.logical)
-    return Operand(outer, channels, (0, 0, 0, *(each[0][1] for each in space))[-3:])
+    # An axis of one element may have any stride, and an odd one would hide the alignment of loads.
+    steps = (stride if size > 1 else 0 for ((size, stride),) in space)
+    return Operand(outer, channels, (0, 0, 0, *steps)[-3:])
 
 
 def dense_filter(o: int, i: int, kernel: Triple, order: str) -> Operand:

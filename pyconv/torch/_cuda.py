@@ -12,13 +12,13 @@ from ._ops import Gradients, Settings, library, memory_format
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
-def may_win(x: Tensor, w: Tensor, groups: int) -> bool:
+def may_win(x: Tensor, w: Tensor, stride: Sequence[int], groups: int) -> bool:
     """A quick first look, which rules out most layers."""
     if not _HAS_TRITON:
         return False
     import pyconv.gpu._dispatch  # once it is loaded, the quickest form of import
 
-    return pyconv.gpu._dispatch.may_win(x, w, groups)
+    return pyconv.gpu._dispatch.may_win(x, w, stride, groups)
 
 
 def wins(x: Tensor, w: Tensor, settings: Settings) -> bool:

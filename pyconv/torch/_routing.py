@@ -116,7 +116,7 @@ def conv(
     groups: int,
 ) -> Tensor:
     # A model that launches GPU kernels as fast as it can would feel any more than this.
-    hopeless = x.is_cuda and not _cuda.may_win(x, w, groups)
+    hopeless = x.is_cuda and not _cuda.may_win(x, w, _per_axis("stride", stride, rank), groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
         return _CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)

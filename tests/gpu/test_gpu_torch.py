@@ -63,7 +63,7 @@ def test_only_large_layers_of_slow_kinds_are_taken(monkeypatch):
             torch.empty(96, c, taps, taps),
         )
         found = _dispatch.wins(x.requires_grad_(), w, (1, 1), (1, 1), (1, 1), False, groups)
-        assert _dispatch.may_win(x, w, groups) or not found
+        assert _dispatch.may_win(x, w, (1, 1), groups) or not found
         return found
 
     assert wins(128, 1, 96, 7)
