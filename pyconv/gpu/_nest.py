@@ -145,5 +145,6 @@ def nest_of(
         axes=(Axis(), Axis(), *axes)[-3:],
         transposed=backward != g.transposed,
         epilogue=Epilogue(g.activation, g.negative_slope, accumulate),
+        float32_matrix=False,
         **operands,
     )
