@@ -9,7 +9,7 @@
 #include "cpu.h"
 #include "weight_nest.h"
 
-enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR };
+enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR, SPLITS };
 
 PLAN_FITS(weight_plan);
 
@@ -267,7 +267,7 @@ static const char *prepare_direct(plan *base) {
                          gemm->depth_unit);
   p->multiplies_per_weight = (p->block_pixels = volume_of(p->blocks.size)) / gemm->pack;
   const char *reason = weight_fit_strip(p, inputs);
-  return reason ? reason : weight_prepare(p);
+  return reason ? reason : weight_prepare(p, SPLITS);
 }
 
 const solver direct_weights = {"direct",
@@ -278,6 +278,7 @@ const solver direct_weights = {"direct",
                                 {"inputs", 16, 512},
                                 {"columns", 1, 512},
                                 {"flat", 0, 2},
-                                {"planar", 0, 1}},
+                                {"planar", 0, 1},
+                                SPLITS_KNOB},
                                propose_direct,
                                prepare_direct};

@@ -9,7 +9,7 @@
 #include "lane_groups.h"
 #include "weight_nest.h"
 
-enum { PIXELS, WIDTH, COLUMNS };
+enum { PIXELS, WIDTH, COLUMNS, SPLITS };
 enum { MAX_SPANNED_INPUTS = 32, MAX_TERMS = 512, TILE_LIMIT = 256 * KIB };
 
 static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
@@ -230,14 +230,14 @@ static const char *prepare_lanewise(plan *base) {
                          .pads_itself = fills_vectors(j) && !is_reread(j)};
   cut_work(p, true, j->inputs, MAX_TERMS, 1);
   const char *reason = weight_fit_strip(p, lane_channels(p));
-  return reason ? reason : weight_prepare(p);
+  return reason ? reason : weight_prepare(p, SPLITS);
 }
 
 const solver lanewise_weights = {
     "lanewise",
     JOB_WEIGHTS,
     false,
-    {{"pixels", 1, MAX_TERMS}, {"width", 1, MAX_TERMS}, {"columns", 1, 512}},
+    {{"pixels", 1, MAX_TERMS}, {"width", 1, MAX_TERMS}, {"columns", 1, 512}, SPLITS_KNOB},
     propose_lanewise,
     prepare_lanewise};
 
@@ -386,10 +386,10 @@ static const char *prepare_rowwise(plan *base) {
            spans_groups ? j->inputs : even_piece(j->inputs, MAX_SPANNED_INPUTS, 16),
            MAX_TERMS * filled, j->vectors->lanes);
   const char *reason = weight_fit_strip(p, gathered_channels(p));
-  return reason ? reason : weight_prepare(p);
+  return reason ? reason : weight_prepare(p, SPLITS);
 }
 
 const solver rowwise_weights = {
     "rowwise",       JOB_WEIGHTS,
-    false,           {{"pixels", 1, 8192}, {"width", 1, 8192}, {"columns", 1, 64}},
+    false,           {{"pixels", 1, 8192}, {"width", 1, 8192}, {"columns", 1, 64}, SPLITS_KNOB},
     propose_rowwise, prepare_rowwise};

@@ -190,12 +190,14 @@ static void share_among_threads(weight_plan *p) {
   }
 }
 
-const char *weight_prepare(weight_plan *p) {
+const char *weight_prepare(weight_plan *p, int splits_knob) {
   plan *base = &p->base;
   const job *j = &base->job;
   const int64_t size = size_of(j->sum_type), weights = weights_of(j);
   p->partial_bytes = odd_lines(weights * size);
-  p->splits = choose_splits(p);
+  int *splits = &base->config.value[splits_knob];
+  if (!*splits) *splits = (int)choose_splits(p);
+  p->splits = clamp64(*splits, 1, p->blocks.total);
   p->has_partials = p->splits > 1 || p->blocks.total > ROUND;
   const double tiles = (double)weights / (double)(volume_of(p->tiles.size) * p->columns.size);
   base->cycles =

@@ -59,7 +59,10 @@ struct weight_plan {
   bias_plan bias;
 };
 
-const char *weight_prepare(weight_plan *p);
+/* Each solver's last knob. Proposals leave it 0, and weight_prepare fills in its own choice. */
+#define SPLITS_KNOB {"splits", 0, 256}
+
+const char *weight_prepare(weight_plan *p, int splits_knob);
 
 /* The `prefetch` of methods whose blocks are pixels. */
 void weight_prefetch_pixels(worker *w, const weight_work *work);

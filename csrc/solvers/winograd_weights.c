@@ -13,7 +13,7 @@
 #include "weight_nest.h"
 #include "winograd_tiles.h"
 
-enum { POINTS_H, POINTS_W, VECTORS, TILES, INPUTS, COLUMNS, CHUNK };
+enum { POINTS_H, POINTS_W, VECTORS, TILES, INPUTS, COLUMNS, CHUNK, SPLITS };
 
 typedef struct winograd_plan {
   weight_plan weights;
@@ -175,7 +175,7 @@ static const char *prepare(plan *base) {
   weights->multiplies_per_weight = t->planes * t->entries * b.count / taps_of(j);
   p->row = weights->column_unit * size_of(j->sum_type);
   p->gradient_plane = odd_lines(b.count * p->row), p->sums_plane = odd_lines(t->chunk * p->row);
-  return weight_prepare(weights);
+  return weight_prepare(weights, SPLITS);
 }
 
 static const char *propose_winograd(const job *j, proposals *list) {
@@ -207,6 +207,7 @@ const solver winograd_weights = {"winograd",
                                   {"tiles", 1, 256},
                                   {"inputs", 16, 1024},
                                   {"columns", 1, 1024},
-                                  {"chunk", 16, 256}},
+                                  {"chunk", 16, 256},
+                                  SPLITS_KNOB},
                                  propose_winograd,
                                  prepare};
