@@ -57,7 +57,7 @@ static void copy_pairs(copier *c, loops *nest, loop pair, loop cols) {
         loops_take(nest, loops_find(nest, TO, 8)));
   } else if (cols.stride[FROM] == 2) {
     run(c, nest, kernels->pair_lines, loops_take_innermost(nest), cols);
-  } else if (adjacent >= 0) {
+  } else if (adjacent >= 0 || c->move.lone) {
     run(c, nest, kernels->pair_transpose, loops_take(nest, adjacent), cols);
   } else {
     run(c, nest, kernels->strided, pair, cols);
@@ -157,8 +157,9 @@ static void copy_nest(loops *nest, void *context) {
 }
 
 void copy_region(const isa *isa, const view *to, const view *from, const int64_t count[AXES]) {
-  copier c = {isa, .move = {.to_type = to->type, .from_type = from->type},
-              .fills_pairs = to->fills_pairs};
+  copier c = {isa, .move = {.to_type = to->type, .from_type = from->type}};
+  /* Blocks of an odd size would leave elements alone that do have a mate. */
+  c.fills_pairs = to->fills_pairs && !is_blocked(from);
   loops_over(to, from, count, copy_nest, &c);
 }
 

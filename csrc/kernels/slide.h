@@ -21,9 +21,13 @@
 #if REGISTERS == 32
 #define SLIDE_ROWS 14
 #define SLIDE_HEIGHTS UP_TO_14
+#define GROUP_ROWS 10
+#define GROUP_HEIGHTS UP_TO_10
 #else
 #define SLIDE_ROWS 10
 #define SLIDE_HEIGHTS UP_TO_10
+#define GROUP_ROWS 7
+#define GROUP_HEIGHTS UP_TO_7
 #endif
 
 enum { SLIDE_TAPS = 4 };
@@ -64,7 +68,8 @@ INLINE void slide_loads(slide_state *s, slide_shape shape, int taps, int first_s
     UNROLLED for (int j = 0; j < taps; j++) {
       if (i - j < 0 || i - j >= shape.rows) continue;
       vec *sum = &s->sums[(first_set + j) % shape.sets][i - j];
-      *sum = vec_fma(a, b[j], *sum);
+      if (shape.grouped) *sum = vec_accumulate(a, b[j], *sum);
+      else *sum = vec_fma(a, b[j], *sum);
     }
   }
   s->a += taps * s->a_step;
@@ -110,10 +115,8 @@ INLINE void slide_tile(const lane_product *call, const slide_place *at, int rows
                        bool grouped) {
   const product *p = &call->product;
   /* A few rows alone cannot hide the multiplier's latency. */
-  const int sets = mode != SLIDE_LONG       ? 1
-                   : 4 * rows <= SLIDE_ROWS ? 4
-                   : 2 * rows <= SLIDE_ROWS ? 2
-                                            : 1;
+  const int room = grouped && REGISTERS < 32 ? GROUP_ROWS : SLIDE_ROWS;
+  const int sets = mode != SLIDE_LONG ? 1 : 4 * rows <= room ? 4 : 2 * rows <= room ? 2 : 1;
   const slide_shape shape = {rows, sets, mode == SLIDE_BROADCAST, grouped};
   slide_state s;
   s.a_row = p->a_row, s.a_step = p->a_step, s.b_step = p->b_step;
@@ -163,14 +166,15 @@ enum { KIND_VECTOR, KIND_BROADCAST, KIND_LONG, KIND_GROUPS, KIND_LONG_GROUPS };
 #define NAME_SLIDE(rows, kind) [KIND_##kind][rows] = slide_tile_##rows##_##kind,
 #define SLIDE_TILES(X)                                                                             \
   SLIDE_HEIGHTS(X, VECTOR)                                                                         \
-  SLIDE_HEIGHTS(X, BROADCAST) SLIDE_HEIGHTS(X, LONG) UP_TO_10(X, GROUPS) UP_TO_7(X, LONG_GROUPS)
+  SLIDE_HEIGHTS(X, BROADCAST)                                                                      \
+  SLIDE_HEIGHTS(X, LONG) GROUP_HEIGHTS(X, GROUPS) UP_TO_7(X, LONG_GROUPS)
 
 SLIDE_TILES(DEFINE_SLIDE)
 
 static slide_function *const slide_tiles[][SLIDE_ROWS + 1] = {SLIDE_TILES(NAME_SLIDE)};
 
 static void slide(const lane_product *call, slide_mode mode) {
-  static const int tallest[] = {SLIDE_ROWS, SLIDE_ROWS, SLIDE_ROWS, 10, 7};
+  static const int tallest[] = {SLIDE_ROWS, SLIDE_ROWS, SLIDE_ROWS, GROUP_ROWS, 7};
   const product *p = &call->product;
   const bool is_long = mode >= SLIDE_LONG;
   const int kind = call->index ? KIND_GROUPS + is_long : is_long ? KIND_LONG : (int)mode;
