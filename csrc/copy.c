@@ -57,7 +57,7 @@ static void copy_pairs(copier *c, loops *nest, loop pair, loop cols) {
         loops_take(nest, loops_find(nest, TO, 8)));
   } else if (cols.stride[FROM] == 2) {
     run(c, nest, kernels->pair_lines, loops_take_innermost(nest), cols);
-  } else if (adjacent >= 0 || c->move.lone) {
+  } else if (adjacent >= 0 || c->fills_pairs) {
     run(c, nest, kernels->pair_transpose, loops_take(nest, adjacent), cols);
   } else {
     run(c, nest, kernels->strided, pair, cols);
@@ -69,10 +69,12 @@ static void copy_nest(loops *nest, void *context);
 /* 16-bit elements move as 32-bit words. `cols` is adjacent in `to`. */
 static void copy_halves(copier *c, loops *nest, loop cols) {
   const int64_t from = cols.stride[FROM];
-  if (cols.count == 2 && from == 2) {
+  const bool words_in_line =
+      !c->fills_pairs || loops_find(nest, FROM, 4) >= 0 || loops_find(nest, TO, 4) < 0;
+  if (cols.count == 2 && from == 2 && words_in_line) {
     copier words = {c->isa, .move = {.to_type = PYCONV_FLOAT32, .from_type = PYCONV_FLOAT32}};
     copy_nest(nest, &words);
-  } else if (from == 2) {
+  } else if (from == 2 && cols.count > 2) {
     run(c, nest, kernels_of(c)->lines, loops_take_innermost(nest), cols);
   } else if (cols.count == 2 && loops_find(nest, TO, 4) >= 0) {
     copy_pairs(c, nest, cols, loops_take(nest, loops_find(nest, TO, 4)));
