@@ -29,6 +29,10 @@ def _is_plain(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN and tensor.layout == torch.strided and not tensor.is_nested
 
 
+def _is_on_gpu(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN and tensor.is_cuda
+
+
 def _are_alike(a: Tensor, b: Tensor) -> bool:
     return a.dtype == b.dtype and a.device == b.device
 
@@ -116,7 +120,8 @@ def conv(
     groups: int,
 ) -> Tensor:
     # A model that launches GPU kernels as fast as it can would feel any more than this.
-    hopeless = x.is_cuda and not _cuda.may_win(x, w, _per_axis("stride", stride, rank), groups)
+    on_gpu = _is_on_gpu(x)
+    hopeless = on_gpu and not _cuda.may_win(x, w, _per_axis("stride", stride, rank), groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
         return _CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)
@@ -141,7 +146,7 @@ def conv_transpose(
     groups: int,
     dilation: PerAxis,
 ) -> Tensor:
-    operands = None if x.is_cuda else _operands(x, w, bias)  # cuDNN wins these
+    operands = None if _is_on_gpu(x) else _operands(x, w, bias)  # cuDNN wins these
     if operands is None:
         return _TRANSPOSES[rank - 1](x, w, bias, stride, padding, output_padding, groups, dilation)
     _check_ranks(rank, x, w)
