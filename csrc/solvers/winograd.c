@@ -346,7 +346,8 @@ static double estimate(const winograd_plan *p) {
                sums_bytes = (double)(t->planes * p->sums_plane);
   if (source_bytes + sums_bytes > 0.6 * l2)
     range += (source_bytes > 8 * MIB ? 2 : 0.25) * far_cycles(source_bytes + sums_bytes);
-  if (sums_bytes > 0.6 * l2) range += 0.3 * far_cycles(sums_bytes) * (double)p->chunks;
+  const double revisited = sums_bytes + (p->in_task ? (double)p->filter_chunk : 0);
+  if (revisited > 0.6 * l2) range += 0.75 * far_cycles(revisited) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
                ranges = (double)j->outputs / (double)columns;
   double cycles = blocks * (double)j->groups * (source_cycles(j, t, j->inputs) + ranges * range);
