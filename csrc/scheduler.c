@@ -47,7 +47,9 @@ static void await_phase(schedule *s, int phase) {
 }
 
 static void report(schedule *s, int phase, int64_t finished) {
-  if (!finished || (s->done[phase].value += finished) < s->tasks[phase] || !s->sleepers) return;
+  if (!finished) return;
+  const int64_t done = atomic_fetch_add(&s->done[phase].value, finished) + finished;
+  if (done < s->tasks[phase] || !s->sleepers) return;
   pthread_mutex_lock(&s->mutex);
   pthread_cond_broadcast(&s->progress);
   pthread_mutex_unlock(&s->mutex);
@@ -61,7 +63,8 @@ static int64_t drain(schedule *s, int phase, int worker, task_function *run, voi
     const int owner = (worker + i) % s->workers;
     const int64_t first = owner * share + min64(owner, extra), count = share + (owner < extra);
     _Atomic int64_t *claimed = &s->claimed[phase * s->workers + owner].value;
-    for (int64_t task; *claimed < count && (task = (*claimed)++) < count; finished++) {
+    for (int64_t task; *claimed < count && (task = atomic_fetch_add(claimed, 1)) < count;
+         finished++) {
       run(context, phase, first + task);
     }
   }
