@@ -7,6 +7,7 @@ Two machines, the same command on each:
 """
 
 import argparse
+import gc
 
 import torch
 from sklearn.datasets import load_digits
@@ -61,6 +62,9 @@ def main() -> None:
     epochs = parser.parse_args().epochs
     distributed.init_process_group("gloo")
     train(epochs)
+    # A gloo thread that still holds a tensor when Python exits can abort the process.
+    gc.collect()
+    distributed.barrier()
     distributed.destroy_process_group()
 
 

@@ -102,6 +102,7 @@ def train_rank(rank, model, x, folder):
         replica.zero_grad()
         replica(x.chunk(2)[rank]).square().mean().backward()
     torch.save([each.grad for each in replica.parameters()], folder / f"{rank}.pt")
+    distributed.barrier()
     distributed.destroy_process_group()
 
 
