@@ -7,7 +7,7 @@ import numpy as np
 from . import _pyconv
 from ._dtypes import Array, DType
 from ._frozen import Frozen, thaw
-from ._signature import MAX_SIGNATURES, OUTS, SIGNATURES, Signature, signature_of
+from ._signature import OUTS, SIGNATURES, Signature, remember, signature_of
 
 
 def as_operand(name: str, value: Any) -> Array | Frozen:
@@ -46,10 +46,8 @@ class Call(_pyconv.BaseCall):
 
     def new_signature(self, key: bytes | None, pass_: int, *settings: Any) -> Signature:
         signature = signature_of(pass_, self.arrays, *settings)
-        if len(SIGNATURES) >= MAX_SIGNATURES:
-            SIGNATURES.clear()
         if key is not None:
-            SIGNATURES[key] = signature
+            remember(key, signature)
         return signature
 
     def converted(self, name: str, dtype: DType, form_key: object) -> Array:

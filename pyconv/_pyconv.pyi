@@ -55,6 +55,17 @@ class Engine:
         self, pass_: int, bindings: _Bindings, forms: Forms | None
     ) -> list[PlanInfo]: ...
 
+class Launch:
+    """A pass on unblocked tensors of which only the addresses change from call to call."""
+
+    def __init__(
+        self, engine: Engine, pass_: int, dtype: DType, strides: dict[int, Sequence[int]]
+    ) -> None:
+        """`strides` are by slot, and count elements."""
+
+    def __call__(self, *addresses: int) -> None:
+        """In the order of `strides`. Only a tensor without elements may have the address 0."""
+
 class BaseCall:
     """The compiled part of _call.Call, whose attributes and methods it uses."""
 
@@ -78,6 +89,9 @@ class BaseCall:
         """Raises what `run` would for want of a plan, or for a result that overlaps itself."""
 
     def run(self) -> list[Array]: ...
+
+def environment_key() -> object:
+    """Changes when one of the variables that steer planning does."""
 
 def output_size(geometry: Geometry) -> tuple[int, ...]: ...
 def isa_obstacles() -> dict[str, str | None]:

@@ -230,6 +230,31 @@ cdef class Engine:
         return [plan_of(&infos[i]) for i in range(min(count, MAX_PLANS))]
 
 
+cdef class Launch:
+    cdef Engine engine
+    cdef c.pyconv_pass pass_
+    cdef tuple slots
+    cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors
+
+    def __cinit__(self, Engine engine, c.pyconv_pass pass_, cnp.dtype dtype, dict strides):
+        self.engine, self.pass_, self.slots = engine, pass_, tuple(strides)
+        for slot, steps in strides.items():
+            self.tensors[<int>slot].dtype = type_of(dtype)
+            self.tensors[<int>slot].strides = [*steps, 0, 0, 0, 0][:5]
+
+    def __call__(self, *addresses):
+        cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors = self.tensors
+        cdef c.pyconv_status status
+        cdef size_t address
+        for i in range(len(self.slots)):
+            address = addresses[i]
+            # To C, NULL is a tensor left out, and not one without elements.
+            tensors[<int>self.slots[i]].data = <void *>address if address else <void *>tensors
+        with nogil:
+            status = c.pyconv_execute_with(self.engine.handle, self.pass_, tensors, 0)
+        check(status)
+
+
 cdef class PooledMemory:
     cdef void *data
     cdef size_t size
@@ -286,6 +311,19 @@ cdef inline void put_number(Key *key, char tag, int64_t number) noexcept:
 cdef inline void put_variable(Key *key, const char *name) noexcept:
     cdef const char *text = getenv(name)
     put(key, b"e", text if text else name, strlen(text) if text else 0)
+
+
+cdef inline void put_environment(Key *key) noexcept:
+    put_variable(key, "PYCONV_MAX_ISA")
+    put_variable(key, "PYCONV_DISABLE")
+    put_variable(key, "PYCONV_TUNING_FILE")
+
+
+def environment_key():
+    cdef Key key
+    key.length = 0
+    put_environment(&key)
+    return key.text[:key.length] if key.length <= KEY_BYTES else object()
 
 
 cdef inline void put_dtype(Key *key, cnp.dtype dtype) noexcept:
@@ -383,9 +421,7 @@ cdef class BaseCall:
         put(&key, b"m", model.shape, model.ndim * sizeof(cnp.npy_intp))
         put_option(&key, settings)
         put_option(&key, options)
-        put_variable(&key, "PYCONV_MAX_ISA")
-        put_variable(&key, "PYCONV_DISABLE")
-        put_variable(&key, "PYCONV_TUNING_FILE")
+        put_environment(&key)
         return key.text[:key.length] if key.length <= KEY_BYTES else None
 
     cdef bind_result(self, tuple result, dict arguments):

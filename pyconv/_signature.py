@@ -65,9 +65,16 @@ class Signature(NamedTuple):
     form_key: object
 
 
-# By a key that _pyconv.BaseCall makes. Each takes a few kilobytes, whatever the problem's size.
-SIGNATURES: dict[bytes, Signature] = {}
+# By a key that _pyconv.BaseCall makes; pyconv.torch keeps its own here too, so that tuning drops
+# them all. Each takes a few kilobytes, whatever the problem's size.
+SIGNATURES: dict[object, Any] = {}
 MAX_SIGNATURES = 2048
+
+
+def remember(key: object, signature: object) -> None:
+    if len(SIGNATURES) >= MAX_SIGNATURES:
+        SIGNATURES.clear()
+    SIGNATURES[key] = signature
 
 
 def _result_type(name: str, out: DType | None, out_dtype: Any) -> DType | None:
