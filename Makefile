@@ -26,9 +26,14 @@ $(BUILD)/libpyconv.so: $(OBJECTS)
 $(foreach isa,$(ISAS),$(foreach source,$(call kernels_of,$(isa)),\
   $(eval $(BUILD)/$(source:.c=.o): isa_flags := $(flags_$(isa)))))
 
-$(BUILD)/%.o: %.c csrc/flags.mk
+# Touched only when its text changes, so that another CC or OPENMP remakes the objects.
+$(BUILD)/settings: FORCE
 	@mkdir -p $(@D)
-	$(CC) $(flags) -fPIC -Iinclude -Icsrc -Icsrc/kernels $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -c $< -o $@
+	@echo '$(CC) $(DEFINES)' | cmp -s - $@ || echo '$(CC) $(DEFINES)' >$@
+
+$(BUILD)/%.o: %.c csrc/flags.mk $(BUILD)/settings
+	@mkdir -p $(@D)
+	$(CC) $(flags) -fPIC -Iinclude -Icsrc -Icsrc/kernels $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
 
 install: $(BUILD)/libpyconv.so
 	install -d $(DESTDIR)$(PREFIX)/lib $(DESTDIR)$(PREFIX)/include
@@ -37,4 +42,4 @@ install: $(BUILD)/libpyconv.so
 
 -include $(OBJECTS:.o=.d) tests/c/rules.mk
 
-.PHONY: install
+.PHONY: install FORCE

@@ -32,7 +32,7 @@ check: $(CHECK)
 
 check-sanitized:
 	$(MAKE) check BUILD=$(BUILD)/sanitized CHECK_OPTIONS='$(call options,--count 500)' \
-	  CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+	  CFLAGS='-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 
 # ThreadSanitizer cannot see into libgomp.
 # The threads' code is the same for every ISA.
