@@ -83,8 +83,8 @@ const cpu *this_cpu(void) {
 #include <sys/syscall.h>
 
 static void request_tiles(void) {
-  enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-  tiles_granted = syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+  const long request_permission = 0x1023, tile_data = 18; /* `syscall` reads longs */
+  tiles_granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
 }
 #else
 static void request_tiles(void) {}

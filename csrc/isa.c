@@ -62,7 +62,8 @@ const char *pyconv_isa_obstacle(const char *name) {
   const int i = index_of(name);
   if (i < 0) return "pyconv has no ISA of this name";
   if (!isas[i].name) return "not built: the compiler is too old for it, or targets another CPU";
-  if (isas[i].needs & ~this_cpu()->features) return "this CPU does not have it";
+  if (isas[i].needs & ~this_cpu()->features)
+    return "this CPU does not have it, or the operating system has not enabled it";
   if (i < index_of(cap())) return "PYCONV_MAX_ISA leaves it out";
   if (isas[i].needs & CPU_AMX && !cpu_request_tiles()) {
     return "the operating system refused permission to use the tiles (Linux does while any thread "

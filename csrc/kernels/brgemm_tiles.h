@@ -6,7 +6,10 @@
  *       A
  *
  * Edges are exact: the tiles are configured to the rows, columns and depth that
- * there are, so nothing is read or written beyond them and no filler is multiplied. */
+ * there are, so nothing is read or written beyond them and no filler is multiplied.
+ *
+ * Unlike the vector kernels' sums, one that adds to C starts from C: tiles have no
+ * addition. Each multiply sums its own depth from zero, and adds that. */
 #pragma once
 
 #include "lookahead.h"

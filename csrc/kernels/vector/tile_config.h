@@ -7,6 +7,8 @@ enum { TILE_ROWS = 16, TILE_WORDS = 16 };
 
 typedef struct tile_config {
   uint8_t palette, start_row, reserved[14];
-  uint16_t row_bytes[16];
+  uint16_t row_bytes[16]; /* palette 1 has eight tiles, and the other entries must be zero */
   uint8_t rows[16];
 } tile_config;
+
+_Static_assert(sizeof(tile_config) == 64, "tile_config has padding");
