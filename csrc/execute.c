@@ -2,9 +2,18 @@
 #include <stdlib.h>
 
 #include "handle.h"
+#include "overlap.h"
 #include "status.h"
 
 /* ---- Opening ------------------------------------------------------------ */
+
+static pyconv_status check_call(const pyconv_handle *h, pyconv_pass pass, unsigned flags) {
+  TRY(check_pass(h, pass));
+  if (flags & ~(unsigned)PYCONV_ACCUMULATE) return INVALID("flags 0x%x has unknown bits", flags);
+  if (flags & PYCONV_ACCUMULATE && pass == PYCONV_FORWARD && h->geometry.p.activation)
+    return INVALID("accumulate cannot be combined with an activation");
+  return PYCONV_OK;
+}
 
 static pyconv_status check_bound(const pass_slots *used, pyconv_pass pass, const tensor *tensors) {
   for (int i = 0; i < used->required; i++) {
@@ -32,9 +41,6 @@ static pyconv_status check_overlaps(const pass_slots *used, pyconv_pass pass,
 
 static pyconv_status open_on(pyconv_handle *h, pyconv_pass pass, const tensor *tensors,
                              unsigned flags, void *scratch, execution **opened) {
-  if (flags & ~(unsigned)PYCONV_ACCUMULATE) return INVALID("flags 0x%x has unknown bits", flags);
-  if (flags && pass == PYCONV_FORWARD && h->geometry.p.activation)
-    return INVALID("accumulate cannot be combined with an activation");
   const pass_slots used = slots_of(&h->geometry, pass);
   TRY(check_bound(&used, pass, tensors));
   TRY(check_overlaps(&used, pass, tensors));
@@ -48,18 +54,18 @@ static pyconv_status open_on(pyconv_handle *h, pyconv_pass pass, const tensor *t
 
 pyconv_status pyconv_execute_with(pyconv_handle *handle, pyconv_pass pass,
                                   const pyconv_tensor *tensors, unsigned flags) {
-  TRY(check_pass(handle, pass));
+  TRY(check_call(handle, pass, flags));
   REQUIRE_POINTER(tensors);
   tensor imported[PYCONV_SLOTS];
   execution *e;
   TRY(import_for_pass(handle, pass, tensors, imported));
   TRY(open_on(handle, pass, imported, flags, NULL, &e));
-  execution_run(e);
+  execution_run(e, handle->allowed.threads);
   execution_close(e);
   return PYCONV_OK;
 }
 
-/* ---- On the bound tensors. The mutex is held in these three. ------------- */
+/* ---- On the bound tensors. The first three need the mutex held. ---------- */
 
 static pyconv_status open_run(pyconv_handle *h, pyconv_pass pass, unsigned flags, run **opened) {
   TRY(check_idle(h, "execute"));
@@ -82,19 +88,19 @@ static pyconv_status open_run(pyconv_handle *h, pyconv_pass pass, unsigned flags
 static pyconv_status join_run(pyconv_handle *h, pyconv_pass pass, unsigned flags, tid_state *tid,
                               run **joined) {
   const int64_t number = tid->calls, age = h->executions - number;
-  const uint8_t kind = (uint8_t)(pass << 1 | (flags & PYCONV_ACCUMULATE)),
-                *known = &h->history[number % PASS_HISTORY];
+  const request asked = {(uint8_t)pass, flags & PYCONV_ACCUMULATE};
+  request *known = &h->history[number % HISTORY];
   if (tid->busy)
     return fail(PYCONV_IN_USE, "this tid is in use by another call; give each thread its own");
   if (age == 0) {
     TRY(open_run(h, pass, flags, joined));
     (*joined)->number = h->executions++;
-    h->history[number % PASS_HISTORY] = kind;
-  } else if (age <= PASS_HISTORY && *known != kind) {
+    *known = asked;
+  } else if (age <= HISTORY && memcmp(known, &asked, sizeof asked)) {
     return fail(PYCONV_IN_USE,
                 "this tid's call belongs to execution %" PRId64 ", which is %s%s and not %s%s",
-                number, pass_name(*known >> 1), *known & 1 ? " with accumulate" : "",
-                pass_name(pass), kind & 1 ? " with accumulate" : "");
+                number, pass_name(known->pass), known->accumulate ? " with accumulate" : "",
+                pass_name(pass), asked.accumulate ? " with accumulate" : "");
   } else if (h->latest && h->latest->number == number &&
              !execution_finished(h->latest->execution)) {
     *joined = h->latest;
@@ -114,13 +120,13 @@ static void leave_run(pyconv_handle *h, run *r) {
 }
 
 pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned flags) {
-  TRY(check_pass(handle, pass));
+  TRY(check_call(handle, pass, flags));
   run *r = NULL;
   pthread_mutex_lock(&handle->mutex);
   const pyconv_status status = open_run(handle, pass, flags, &r);
   pthread_mutex_unlock(&handle->mutex);
   if (!r) return status;
-  execution_run(r->execution);
+  execution_run(r->execution, handle->allowed.threads);
   pthread_mutex_lock(&handle->mutex);
   leave_run(handle, r);
   pthread_mutex_unlock(&handle->mutex);
@@ -129,7 +135,7 @@ pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned f
 
 pyconv_status pyconv_execute_thread(pyconv_handle *handle, pyconv_pass pass, int start_thread,
                                     int tid, unsigned flags) {
-  TRY(check_pass(handle, pass));
+  TRY(check_call(handle, pass, flags));
   const int64_t place = (int64_t)tid - start_thread, threads = handle->allowed.threads;
   if (place < 0 || place >= threads) {
     return INVALID("tid is %d; with start_thread=%d and threads=%" PRId64

@@ -5,6 +5,7 @@
 #include "parallel.h"
 #include "planner.h"
 #include "pool.h"
+#include "spare_lanes.h"
 #include "status.h"
 
 struct execution {
@@ -32,13 +33,21 @@ static void schedule_phase(execution *e, void (*run)(worker *, int64_t), int64_t
   e->schedule.tasks[e->schedule.phases++] = tasks;
 }
 
+/* A plan for an empty batch has a packed form, but no task that would fill it. */
+static bool packs_filter(const plan *p) {
+  for (const phase *each = p->phases; each < p->phases + p->phase_count; each++) {
+    if (each->when == UNLESS_PACKED && each->tasks) return true;
+  }
+  return false;
+}
+
 /* Points the operands at the packed filter. Returns whether it is packed already. */
 static bool find_packed(execution *e, pyconv_frozen *frozen) {
   const plan *p = e->plan;
   const int64_t weight_bytes = weights_of(&p->job) * size_of(p->job.sum_type);
-  char *kept = frozen && p->packed_bytes
-                   ? frozen_find(frozen, &p->form, p->packed_bytes, weight_bytes, &e->filling)
-                   : NULL;
+  char *kept = frozen && packs_filter(p) ? frozen_find(frozen, p->job.isa, &p->form,
+                                                       p->packed_bytes, weight_bytes, &e->filling)
+                                         : NULL;
   e->operands.packed = kept ? kept : e->operands.shared;
   return kept && !e->filling;
 }
@@ -103,7 +112,9 @@ void execution_work(void *context) {
   if (guest) fesetenv(&own_mode);
 }
 
-void execution_run(execution *e) { run_on_threads(e->plan->threads, execution_work, e); }
+void execution_run(execution *e, int allowed) {
+  run_on_threads(e->plan->threads, allowed, execution_work, e);
+}
 
 bool execution_finished(const execution *e) { return schedule_finished(&e->schedule); }
 

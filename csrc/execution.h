@@ -13,8 +13,8 @@ pyconv_status execution_open(const plan *p, const operands *o, const tensor *res
 /* Works on it until it is finished. Takes an `execution`, in the form that threads start with. */
 void execution_work(void *e);
 
-/* The same on the library's threads. */
-void execution_run(execution *e);
+/* The same on the library's threads, of which it wakes no more than are `allowed`. */
+void execution_run(execution *e, int allowed);
 
 /* Once it is, nothing touches its tensors or its scratch again. */
 bool execution_finished(const execution *e);

@@ -33,7 +33,7 @@ pyconv_status burn(const char *isa_name, pyconv_dtype type, int threads, int64_t
   const isa *isa;
   TRY(isa_choose(isa_name, &isa));
   burner b = {isa->vectors[sum_type(type)], rounds, 0};
-  run_on_threads(threads, burn_one, &b);
+  run_on_threads(threads, threads, burn_one, &b);
   *flops = (double)b.flops;
   return PYCONV_OK;
 }

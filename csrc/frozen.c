@@ -12,6 +12,7 @@ enum { EMPTY, FILLING, READY };
 
 struct form {
   _Atomic int state;
+  const isa *isa; /* a transformed filter has its rounding */
   form_key key;
   char *data;
 };
@@ -28,27 +29,26 @@ void pyconv_frozen_destroy(pyconv_frozen *frozen) {
   free(frozen);
 }
 
-static char *start_form(pyconv_frozen *frozen, form *f, const form_key *key, int64_t bytes,
-                        int64_t cap) {
+/* NULL where the cap or the system refuses. */
+static char *take_within(pyconv_frozen *frozen, int64_t bytes, int64_t cap) {
+  char *data = NULL;
   if (atomic_fetch_add(&frozen->bytes, bytes) + bytes <= cap)
-    f->data = pool_take(POOL_RESULTS, (size_t)bytes);
-  char *data = f->data;
-  f->key = *key;
-  if (data) return data;
-  frozen->bytes -= bytes;
-  f->state = EMPTY;
-  return NULL;
+    data = pool_take(POOL_RESULTS, (size_t)bytes);
+  if (!data) atomic_fetch_sub(&frozen->bytes, bytes);
+  return data;
 }
 
-char *frozen_find(pyconv_frozen *frozen, const form_key *key, int64_t bytes, int64_t weight_bytes,
-                  form **to_fill) {
+char *frozen_find(pyconv_frozen *frozen, const isa *isa, const form_key *key, int64_t bytes,
+                  int64_t weight_bytes, form **to_fill) {
   for (form *f = frozen->forms; f < frozen->forms + MAX_FORMS; f++) {
     int state = f->state;
-    if (state == READY && !memcmp(&f->key, key, sizeof *key)) return f->data;
+    if (state == READY && f->isa == isa && !memcmp(&f->key, key, sizeof *key)) return f->data;
     if (state == READY) continue;
     if (state == FILLING || !atomic_compare_exchange_strong(&f->state, &state, FILLING)) break;
-    char *data = start_form(frozen, f, key, bytes, MAX_TIMES_WEIGHTS * weight_bytes + SPARE_BYTES);
+    char *data = take_within(frozen, bytes, MAX_TIMES_WEIGHTS * weight_bytes + SPARE_BYTES);
+    f->isa = isa, f->key = *key, f->data = data;
     if (data) *to_fill = f;
+    else f->state = EMPTY;
     return data;
   }
   return NULL;

@@ -5,9 +5,9 @@
  * usual. So nobody waits and nothing is evicted while it is being read. */
 #pragma once
 
-#include "common.h"
+#include "isa.h"
 
-/* Everything that a packed form's bytes depend on, besides the weights. */
+/* Everything that a packed form's bytes depend on, besides the weights and the ISA. */
 typedef struct form_key {
   int64_t field[16];
 } form_key;
@@ -15,7 +15,7 @@ typedef struct form_key {
 typedef struct form form;
 
 /* A form's bytes, or NULL. Sets `to_fill` if the caller must pack them and then publish. */
-char *frozen_find(pyconv_frozen *frozen, const form_key *key, int64_t bytes, int64_t weight_bytes,
-                  form **to_fill);
+char *frozen_find(pyconv_frozen *frozen, const isa *isa, const form_key *key, int64_t bytes,
+                  int64_t weight_bytes, form **to_fill);
 
 void form_publish(form *filled);

@@ -3,18 +3,21 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "parallel.h"
 #include "status.h"
 
 /* ---- Life --------------------------------------------------------------- */
 
 static pyconv_status read_options(pyconv_handle *h, const pyconv_options *options) {
+  TRY(check_reserved("options", options->reserved, COUNT_OF(options->reserved)));
   if ((unsigned)options->algorithm > PYCONV_WINOGRAD)
     return INVALID("algorithm %d is no pyconv_algorithm", (int)options->algorithm);
   h->allowed.algorithm = options->algorithm;
   TRY(parse_disabled(options->disable ? options->disable : getenv("PYCONV_DISABLE"),
                      &h->allowed.disabled));
-  for (pyconv_pass pass = 0; pass < PYCONV_PASSES; pass++) {
+  for (int pass = 0; pass < COUNT_OF(options->config); pass++) {
     if (!options->config[pass]) continue;
+    if (pass >= PYCONV_PASSES) return INVALID("config[%d] is set, but is of no pyconv_pass", pass);
     TRY(parse_config(options->config[pass], job_of(&h->geometry, pass, h->isa, 0).kind,
                      &h->forced[pass]));
   }
@@ -26,9 +29,8 @@ pyconv_status handle_create_on(const isa *isa, const pyconv_problem *problem,
   REQUIRE_POINTER(handle);
   geometry g;
   TRY(geometry_of(problem, &g));
+  TRY(check_threads(options->threads));
   const int threads = options->threads ? options->threads : pyconv_get_num_threads();
-  if (threads < 1 || threads > PYCONV_MAX_THREADS)
-    return INVALID("threads must be from 1 to %d, got %d", PYCONV_MAX_THREADS, threads);
   pyconv_handle *h = calloc(1, sizeof *h + (size_t)threads * sizeof(tid_state));
   if (!h) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a handle");
   h->geometry = g, h->isa = isa, h->allowed.threads = threads;
@@ -91,8 +93,8 @@ pyconv_status plan_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, cons
 /* Tensors for which there is no plan need no scratch: executing on them gives the error. */
 static pyconv_status most_scratch(const pyconv_handle *h, pyconv_pass pass, int64_t *most) {
   pyconv_status status = PYCONV_OK;
-  for (unsigned traits = 0; traits < (pass < PYCONV_BACKWARD_WEIGHT ? TRAIT_SETS : FILTER_PLAIN);
-       traits++) {
+  const bool reads_filter = pass == PYCONV_FORWARD || pass == PYCONV_BACKWARD_DATA;
+  for (unsigned traits = 0; traits < (reads_filter ? TRAIT_SETS : FILTER_PLAIN); traits++) {
     if (traits & FILTER_MATRIX && !(traits & FILTER_PLAIN)) continue;
     any_plan made;
     status = plan_into(h, pass, traits, &made);
@@ -161,72 +163,4 @@ pyconv_status pyconv_list_plans(pyconv_handle *handle, pyconv_pass pass,
   const job j = job_of(&handle->geometry, pass, handle->isa, traits);
   *count = list_plans(&j, &handle->allowed, infos, capacity);
   return PYCONV_OK;
-}
-
-/* ---- Bindings ----------------------------------------------------------- */
-
-pyconv_status check_idle(const pyconv_handle *h, const char *action) {
-  if (!h->latest || execution_finished(h->latest->execution)) return PYCONV_OK;
-  return fail(PYCONV_IN_USE, "cannot %s: the handle is in use by a running execution", action);
-}
-
-static pyconv_status check_apart(const tensor *tensors, const char *scratch, size_t bytes) {
-  for (pyconv_slot slot = 0; scratch && slot < PYCONV_SLOTS; slot++) {
-    if (tensors[slot].low < scratch + bytes && scratch < tensors[slot].high)
-      return INVALID("scratch overlaps %s", slot_name(slot));
-  }
-  return PYCONV_OK;
-}
-
-static pyconv_status bind_locked(pyconv_handle *h, int count, const pyconv_slot *slots,
-                                 const pyconv_tensor *given) {
-  TRY(check_idle(h, "bind"));
-  tensor tensors[PYCONV_SLOTS];
-  memcpy(tensors, h->tensors, sizeof tensors);
-  for (int i = 0; i < count; i++) {
-    if ((unsigned)slots[i] >= PYCONV_SLOTS)
-      return INVALID("slot %d is no pyconv_slot", (int)slots[i]);
-    TRY(tensor_import(&h->geometry, slots[i], &given[i], &tensors[slots[i]]));
-  }
-  TRY(check_apart(tensors, h->scratch, h->scratch_bytes));
-  memcpy(h->tensors, tensors, sizeof tensors);
-  return PYCONV_OK;
-}
-
-pyconv_status pyconv_bind_many(pyconv_handle *handle, int count, const pyconv_slot *slots,
-                               const pyconv_tensor *tensors) {
-  REQUIRE_POINTER(handle);
-  REQUIRE_POINTER(slots);
-  REQUIRE_POINTER(tensors);
-  pthread_mutex_lock(&handle->mutex);
-  const pyconv_status status = bind_locked(handle, count, slots, tensors);
-  pthread_mutex_unlock(&handle->mutex);
-  return status;
-}
-
-pyconv_status pyconv_bind(pyconv_handle *handle, pyconv_slot slot, const pyconv_tensor *tensor) {
-  return pyconv_bind_many(handle, 1, &slot, tensor ? tensor : &(pyconv_tensor){0});
-}
-
-/* Scratch for one pass is enough to bind; each execution checks for its own. */
-static pyconv_status check_serves_a_pass(pyconv_handle *h, size_t bytes) {
-  size_t least = 0, needed;
-  for (pyconv_pass pass = 0; pass < PYCONV_PASSES; pass++) {
-    if (pyconv_scratch_size(h, pass, &needed) != PYCONV_OK) continue;
-    if (bytes >= needed) return PYCONV_OK;
-    if (!least || needed < least) least = needed;
-  }
-  return INVALID("scratch has %zu bytes, too small for any pass: the least that one needs is %zu",
-                 bytes, least);
-}
-
-pyconv_status pyconv_bind_scratch(pyconv_handle *handle, void *scratch, size_t bytes) {
-  REQUIRE_POINTER(handle);
-  if (scratch) TRY(check_serves_a_pass(handle, bytes));
-  pthread_mutex_lock(&handle->mutex);
-  pyconv_status status = check_idle(handle, "bind scratch");
-  if (status == PYCONV_OK) status = check_apart(handle->tensors, scratch, bytes);
-  if (status == PYCONV_OK) handle->scratch = scratch, handle->scratch_bytes = bytes;
-  pthread_mutex_unlock(&handle->mutex);
-  return status;
 }

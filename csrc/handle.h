@@ -1,4 +1,4 @@
-/* A handle's state, shared by handle.c (plans and bindings) and execute.c (runs). */
+/* A handle's state, shared by handle.c (its life and plans), bind.c and execute.c. */
 #pragma once
 
 #include "execution.h"
@@ -16,9 +16,14 @@ typedef struct tid_state {
   bool busy;
 } tid_state;
 
-enum {
-  PASS_HISTORY = 256
-}; /* a call later than this is not checked against its execution's pass */
+/* What the calls of one execution must agree on. */
+typedef struct request {
+  uint8_t pass;
+  bool accumulate;
+} request;
+
+/* A call that is later than this many executions is not checked against its own. */
+enum { HISTORY = 256 };
 
 struct pyconv_handle {
   /* Constant, or filled in once by whichever thread needs it first. */
@@ -35,7 +40,7 @@ struct pyconv_handle {
   size_t scratch_bytes;
   run *latest;        /* NULL once its last caller has left */
   int64_t executions; /* opened by pyconv_execute_thread so far */
-  uint8_t history[PASS_HISTORY];
+  request history[HISTORY];
   tid_state tids[];
 };
 

@@ -3,12 +3,12 @@
 
 #include "common.h"
 
-/* Calls `body` on up to `threads` threads, the caller among them, and waits for all. */
-void run_on_threads(int threads, void (*body)(void *), void *context);
+/* Calls `body` on up to `needed` threads, the caller among them, and waits for all.
+ * Others may wake and do nothing, up to `allowed` in all. */
+void run_on_threads(int needed, int allowed, void (*body)(void *), void *context);
 
 /* False in a build without OpenMP, where `body` runs on the caller alone. */
 bool has_threads(void);
 
-/* The CPUs that the tightest cgroup quota allows, rounded up; PYCONV_MAX_THREADS for none.
- * `membership` is a file like /proc/self/cgroup, and `mount` a folder like /sys/fs/cgroup. */
-int cgroup_cpus(const char *membership, const char *mount);
+/* Zero passes: it stands for the default. */
+pyconv_status check_threads(int threads);

@@ -15,6 +15,11 @@ const char *slot_name(pyconv_slot slot) {
   return names[slot];
 }
 
+pyconv_status check_slot(pyconv_slot slot) {
+  return (unsigned)slot < PYCONV_SLOTS ? PYCONV_OK
+                                       : INVALID("slot %d is no pyconv_slot", (int)slot);
+}
+
 const char *dtype_name(pyconv_dtype type) {
   static const char *const names[] = {"float32", "float64", "bfloat16", "float16"};
   return (unsigned)type < COUNT_OF(names) ? names[type] : "an unknown type";
@@ -114,6 +119,7 @@ static pyconv_status check_sizes(const geometry *g) {
 
 pyconv_status geometry_of(const pyconv_problem *problem, geometry *g) {
   REQUIRE_POINTER(problem);
+  TRY(check_reserved("the problem", problem->reserved, COUNT_OF(problem->reserved)));
   if ((unsigned)problem->dtype > PYCONV_FLOAT16)
     return fail(PYCONV_INVALID_TYPE, "dtype %d is no pyconv_dtype", (int)problem->dtype);
   TRY(check_range("rank", problem->rank, 1, 3));

@@ -15,5 +15,6 @@ pyconv_status geometry_of(const pyconv_problem *problem, geometry *g);
 /* The sizes of a slot's tensor, in pyconv_tensor's order, with three spatial axes. */
 void slot_sizes(const geometry *g, pyconv_slot slot, int64_t size[5]);
 
+pyconv_status check_slot(pyconv_slot slot);
 const char *slot_name(pyconv_slot slot);
 const char *dtype_name(pyconv_dtype type);

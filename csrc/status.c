@@ -13,6 +13,15 @@ pyconv_status fail(pyconv_status status, const char *format, ...) {
   return status;
 }
 
+pyconv_status check_reserved(const char *name, const int64_t *reserved, int count) {
+  for (int i = 0; i < count; i++) {
+    if (reserved[i])
+      return INVALID("%s has a nonzero reserved[%d]: zero the struct, or use a later pyconv", name,
+                     i);
+  }
+  return PYCONV_OK;
+}
+
 const char *pyconv_last_error(void) { return last_error; }
 
 const char *pyconv_status_message(pyconv_status status) {

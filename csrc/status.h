@@ -9,6 +9,9 @@
 __attribute__((format(printf, 2, 3))) pyconv_status fail(pyconv_status status, const char *format,
                                                          ...);
 
+/* Refuses the fields of a later version, which would otherwise be ignored. */
+pyconv_status check_reserved(const char *name, const int64_t *reserved, int count);
+
 #define INVALID(...) fail(PYCONV_INVALID_VALUE, __VA_ARGS__)
 
 /* Returns from the calling function on failure. */

@@ -15,12 +15,3 @@ typedef struct tensor {
 
 pyconv_status tensor_import(const geometry *g, pyconv_slot slot, const pyconv_tensor *given,
                             tensor *t);
-
-/* Whether two tensors may share a byte. Exact, but for patterns too intricate to search. */
-bool tensors_overlap(const tensor *a, const tensor *b);
-
-bool tensors_coincide(const tensor *a, const tensor *b);
-
-/* Zeroes the lanes of last blocks that lie beyond the true sizes. */
-void tensor_clear_spare_lanes(const isa *isa, const tensor *t);
-bool tensor_has_spare_lanes(const tensor *t);

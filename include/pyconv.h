@@ -5,10 +5,13 @@
  * A problem gives sizes; a tensor says where each element lies; a handle joins
  * the two and runs a pass on the library's threads or on the caller's.
  *
- * Zero every struct before filling it: zero is the default of each optional
- * field, including those that later versions carve out of `reserved`.
+ * Zero every struct before filling it: zero is the default of each optional field.
  * A function that fails returns a status, leaves a message for
- * pyconv_last_error, and changes nothing. */
+ * pyconv_last_error, and changes nothing.
+ *
+ * Later versions keep every size, offset and value here. They add enumerators at
+ * the end, and carve fields out of `reserved`. What this version does not know, it
+ * refuses: a value past an enum's last, a flag, a `reserved` word that is not zero. */
 #ifndef PYCONV_H
 #define PYCONV_H
 
@@ -36,7 +39,8 @@ typedef enum pyconv_status {
 /* A fixed phrase for the status. */
 PYCONV_API const char *pyconv_status_message(pyconv_status status);
 
-/* The cause of this thread's latest failure: the argument, its value, the need. */
+/* After a failure, its cause: the argument, its value, the need. The text lasts
+ * until this thread calls another function that returns a status. */
 PYCONV_API const char *pyconv_last_error(void);
 
 /* ---- Problems ----------------------------------------------------------- */
@@ -78,7 +82,9 @@ PYCONV_API pyconv_status pyconv_output_size(const pyconv_problem *problem, int64
 
 /* ---- Tensors ------------------------------------------------------------ */
 
-/* Each gradient has the axes of the tensor that it belongs to. */
+/* Each gradient has the axes of the tensor that it belongs to. PYCONV_SLOTS may
+ * grow, but an array of that many never falls short: a new slot is read only where
+ * a new field or pass asks for it, as `matrix_columns` does for PYCONV_MATRIX. */
 typedef enum pyconv_slot {
   PYCONV_INPUT,    /* n, c, spatial axes */
   PYCONV_WEIGHT,   /* k, c / groups, kernel axes; transposed: c, k / groups, kernel axes */
@@ -111,7 +117,7 @@ typedef struct pyconv_tensor {
   int64_t strides[5];
   pyconv_block blocks[2][2];
   pyconv_frozen *frozen; /* PYCONV_WEIGHT only; optional */
-  int64_t reserved[2];
+  int64_t reserved[4];
 } pyconv_tensor;
 
 typedef enum pyconv_order { PYCONV_CHANNELS_FIRST, PYCONV_CHANNELS_LAST } pyconv_order;
@@ -121,7 +127,8 @@ PYCONV_API pyconv_status pyconv_dense_tensor(const pyconv_problem *problem, pyco
                                              pyconv_order order, void *data, pyconv_tensor *tensor);
 
 /* Use one pyconv_frozen for one weight tensor, with any handles and threads,
- * and destroy it after the last of them. Returns NULL when out of memory. */
+ * and destroy it after the last of them. Returns NULL when out of memory, and
+ * destroying NULL does nothing. */
 PYCONV_API pyconv_frozen *pyconv_frozen_create(void);
 PYCONV_API void pyconv_frozen_destroy(pyconv_frozen *frozen);
 
@@ -141,23 +148,23 @@ typedef struct pyconv_options {
   int threads;     /* at most this many; 0 for pyconv_get_num_threads() */
   const char *isa; /* NULL for the best usable */
   pyconv_algorithm algorithm;
-  const char *disable;               /* solver names to leave out; NULL reads PYCONV_DISABLE */
-  const char *config[PYCONV_PASSES]; /* one exact plan for a pass; NULL for the cost model's */
-  int64_t reserved[4];
+  const char *disable;   /* solver names to leave out; NULL reads PYCONV_DISABLE */
+  const char *config[8]; /* by pyconv_pass: one exact plan, or NULL for the cost model's */
+  int64_t reserved[8];
 } pyconv_options;
 
 enum { PYCONV_ACCUMULATE = 1 }; /* flag: add to the results before rounding */
 
 typedef struct pyconv_handle pyconv_handle;
 
-/* `options` may be NULL. */
+/* `options` may be NULL. The handle keeps no pointer into either struct. */
 PYCONV_API pyconv_status pyconv_handle_create(const pyconv_problem *problem,
                                               const pyconv_options *options,
                                               pyconv_handle **handle);
-/* No call on the handle may be in progress. */
+/* No call on the handle may be in progress. Does nothing for NULL. */
 PYCONV_API void pyconv_handle_destroy(pyconv_handle *handle);
 
-/* Binds one tensor, which must outlive its binding. NULL unbinds. */
+/* Binds one tensor, whose memory must outlive the binding. NULL unbinds. */
 PYCONV_API pyconv_status pyconv_bind(pyconv_handle *handle, pyconv_slot slot,
                                      const pyconv_tensor *tensor);
 /* Binds tensors[i] to slots[i], all or none. */
@@ -186,6 +193,7 @@ PYCONV_API pyconv_status pyconv_execute_with(pyconv_handle *handle, pyconv_pass 
 
 /* ---- Plans -------------------------------------------------------------- */
 
+/* The three pointers are to constant strings. */
 typedef struct pyconv_plan_info {
   const char *solver, *isa;
   const char *reason; /* why the solver does not apply; NULL where it does */

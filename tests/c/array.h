@@ -1,9 +1,7 @@
-/* Tensors in guarded memory, in any layout, whose values are known without
- * reading them.
+/* Tensors in guarded memory, in any layout, whose values are known without reading them.
  *
- * Axes are in pyconv_tensor's order, always with three spatial ones. Elements
- * are numbered channels last, whatever the layout: a line is the elements along
- * axis 1. */
+ * Axes are in pyconv_tensor's order, always with three spatial ones. Elements are numbered channels
+ * last, whatever the layout: a line is the elements along axis 1. */
 #pragma once
 
 #include "harness.h"
@@ -12,14 +10,12 @@ typedef enum layout {
   LAYOUT_FIRST,   /* NCHW, OIHW */
   LAYOUT_LAST,    /* NHWC, OHWI */
   LAYOUT_BLOCKED, /* NCHW16c, OIHW16i16o, and other block sizes */
-  LAYOUT_VNNI,    /* OIHW8i16o2i, OIHW8o16i2o; for other tensors, two levels of
-                     blocks */
+  LAYOUT_VNNI,    /* OIHW8i16o2i, OIHW8o16i2o; for other tensors, two levels of blocks */
   LAYOUT_ANY,     /* any order of axes, with gaps, and some reversed */
   LAYOUTS
 } layout;
 
-/* A prime, so that no wrong index lands on the right value by a stride's
- * chance. */
+/* A prime, so that no wrong index lands on the right value by a stride's chance. */
 enum { PERIOD = 8191 };
 
 typedef struct array {
@@ -34,12 +30,10 @@ typedef struct array {
   double poison;
 } array;
 
-/* `blockable` counts the channel axes: 0, 1 (the second axis) or 2. Touches no
- * element. */
+/* `blockable` counts the channel axes: 0, 1 (the second axis) or 2. Touches no element. */
 array array_of(pyconv_dtype type, const int64_t size[5], layout how, int blockable);
 
-/* Draws the values, and `array_write` stores them, with `filler` bytes
- * everywhere else. */
+/* Draws the values, and `array_write` stores them, with `filler` bytes everywhere else. */
 void array_draw(array *a);
 void array_write(const array *a, int filler);
 
@@ -57,6 +51,6 @@ static inline double array_value(const array *a, int64_t element) {
 /* Sets every element to NaN and all else to UNTOUCHED. */
 void array_blank(const array *a);
 
-/* Checks that spare lanes are zero and that gaps are UNTOUCHED. Returns how
- * many elements are NaN. Nothing can be read from the array afterwards. */
+/* Checks that spare lanes are zero and that gaps are UNTOUCHED. Returns how many elements are NaN.
+ * Nothing can be read from the array afterwards. */
 int64_t array_inspect(const array *a);

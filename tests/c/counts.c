@@ -1,6 +1,5 @@
-/* What a suite costs on AMX, counted and not timed. The planner sees the
- * tables' geometry and the caches of a Sapphire Rapids core; the kernels do
- * nothing but count. */
+/* What a suite costs on AMX, counted and not timed. The planner sees the tables' geometry and the
+ * caches of a Sapphire Rapids core; the kernels do nothing but count. */
 #include "cpu.h"
 #include "rows.h"
 #include "soft_tiles.h"
@@ -58,8 +57,7 @@ static const isa *counting_isa(void) {
 
 /* ---- Suites ------------------------------------------------------------- */
 
-/* Each layer counts by its multiply-adds. One that does not run on the tiles
- * has no useful share. */
+/* Each layer counts by its multiply-adds. One that is not on the tiles has no useful share. */
 typedef struct tally {
   double weight, useful, loads;
   int64_t moved, strided;
@@ -128,8 +126,6 @@ void count_tile_work(const char *path) {
 #else
 void count_tile_work(const char *path) {
   begin_case(0);
-  printf("%s is not counted: the plans depend on the AVX-512 tables, which are "
-         "not built\n",
-         path);
+  printf("%s is not counted: the plans depend on the AVX-512 tables, which are not built\n", path);
 }
 #endif

@@ -1,6 +1,5 @@
-/* Problems, options and tensors with wild fields. Each is refused with a
- * message, or else it is planned within the promised scratch and, where it fits
- * in memory, computed correctly. */
+/* Problems, options and tensors with wild fields. Each is refused with a message, or else it is
+ * planned within the promised scratch and, where it fits in memory, computed correctly. */
 #include <math.h>
 
 #include "suites.h"

@@ -28,8 +28,7 @@ void foreign_tiles_load(const isa *isa) { (void)isa; }
 void foreign_tiles_check(const isa *isa) { (void)isa; }
 #endif
 
-/* The size that SIGSTKSZ long had: room for AVX-512's state, but not for the
- * tiles'. */
+/* The size that SIGSTKSZ long had: room for AVX-512's state, but not for the tiles'. */
 void install_small_signal_stack(void) {
   static char stack[8 * KIB];
   if (sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL)) abort();

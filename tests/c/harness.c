@@ -11,8 +11,7 @@
 
 /* ---- Memory ------------------------------------------------------------- */
 
-/* Usable pages between two that fault. Small ones are kept from case to case.
- */
+/* Usable pages between two that fault. Small ones are kept from case to case. */
 typedef struct fence {
   char *start;
   int64_t bytes;
@@ -141,9 +140,8 @@ static double power_of_two(int exponent) {
   return power;
 }
 
-/* The 16-bit types follow their definition, and share no trick with the
- * kernels: after the sign, the bits count up through the binades, each of
- * `steps` evenly spaced numbers. */
+/* The 16-bit types follow their definition, and share no trick with the kernels: after the sign,
+ * the bits count up through the binades, each of `steps` evenly spaced numbers. */
 typedef struct half_format {
   int fraction_bits, steps, bias, infinity;
 } half_format;

@@ -1,14 +1,12 @@
-/* Cases, seeded random numbers, memory between guard pages, and elements of any
- * type. */
+/* Cases, seeded random numbers, memory between guard pages, and elements of any type. */
 #pragma once
 
 #include "isa.h"
 
 /* ---- Cases -------------------------------------------------------------- */
 
-/* Starts a case, and frees the guarded memory of the one before. A case has a
- * seed of its own, and says what it is with `describe`, so that a failure or a
- * crash can name both. */
+/* Starts a case, and frees the guarded memory of the one before. A case has a seed of its own, and
+ * says what it is with `describe`, so that a failure or a crash can name both. */
 void begin_case(uint64_t seed);
 void describe(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -43,12 +41,10 @@ int64_t pick_from(const int64_t *values, int count);
 
 /* ---- Memory ------------------------------------------------------------- */
 
-/* Bytes that make a NaN of every type, and bytes that no kernel has a reason to
- * write. */
+/* Bytes that make a NaN of every type, and bytes that no kernel has a reason to write. */
 enum { NAN_BYTE = 0xff, UNTOUCHED = 0x5a, NO_FILL = -1 };
 
-/* Lasts until the next case. Mostly ends at a page that faults, and otherwise
- * starts at one. */
+/* Lasts until the next case. Mostly ends at a page that faults, and otherwise starts at one. */
 void *guarded(int64_t bytes, int fill);
 
 /* ---- Elements ----------------------------------------------------------- */
@@ -61,6 +57,5 @@ void put(pyconv_dtype type, void *element, double value);
 /* Significant bits, the leading one included. */
 int precision_of(pyconv_dtype type);
 
-/* A number in [-1, 1] that `type` holds exactly, and that depends on `key`
- * alone. */
+/* A number in [-1, 1] that `type` holds exactly, and that depends on `key` alone. */
 double value_at(pyconv_dtype type, uint64_t key);

@@ -11,22 +11,16 @@
 
 static const char usage[] =
     "usage: check [OPTION]... [SUITE]...\n"
-    "Suites: basics kernels copies problems solvers threads descriptors (by "
-    "default, all of them)\n"
-    "  --isa A,B       these ISAs; by default each usable one, and soft_amx: "
-    "AMX in software\n"
+    "Suites: basics kernels copies problems solvers frozen threads descriptors (by default, all)\n"
+    "  --isa A,B       these ISAs; by default each usable one, and soft_amx: AMX in software\n"
     "  --seed N        of the first random case (1); a failure names its own\n"
-    "  --count N       random cases for each ISA (500); dearer suites take a "
-    "share of it\n"
+    "  --count N       random cases for each ISA (500); dearer suites take a share of it\n"
     "  --size N        multiply-adds of a random problem, at most (300000)\n"
-    "  --effort N      terms that the reference sums before it turns to "
-    "samples (300000)\n"
-    "  --shapes        in place of suites, TSV files whose rows to run in "
-    "bfloat16\n"
+    "  --effort N      terms that the reference sums before it turns to samples (300000)\n"
+    "  --shapes        in place of suites, TSV files whose rows to run in bfloat16\n"
     "  --batch N       a cap on those rows' batch size\n"
     "  --elements N    skip those with a larger input (100000000)\n"
-    "  --counts        in place of suites, TSV files whose work on AMX to "
-    "count\n"
+    "  --counts        in place of suites, TSV files whose work on AMX to count\n"
     "  --expect A,B    fail unless just these ISAs are usable, in this order\n"
     "  --refuse-tiles  first make Linux refuse AMX\n";
 
@@ -114,9 +108,10 @@ static void test_kernels(const isa *isa, const settings *s) {
 static const struct suite {
   const char *name;
   void (*run)(const isa *, const settings *);
-} suites[] = {{"kernels", test_kernels},   {"copies", test_copies},
-              {"problems", test_problems}, {"solvers", test_solvers},
-              {"threads", test_threads},   {"descriptors", test_descriptors}};
+} suites[] = {{"kernels", test_kernels},        {"copies", test_copies},
+              {"problems", test_problems},      {"solvers", test_solvers},
+              {"frozen", test_frozen},          {"threads", test_threads},
+              {"descriptors", test_descriptors}};
 
 static bool is_wanted(const char *name) {
   for (char **word = given.words; *word; word++) {
@@ -127,8 +122,7 @@ static bool is_wanted(const char *name) {
 
 static void run_suites(const isa *isa) {
   for (const struct suite *s = suites; s < suites + COUNT_OF(suites); s++) {
-    /* That suite goes through the public functions alone, which know only the
-     * library's ISAs. */
+    /* That suite goes through the public functions alone, which know only the library's ISAs. */
     if (!is_wanted(s->name) || (s->run == test_descriptors && pyconv_isa_obstacle(isa->name)))
       continue;
     printf("%s %s\n", isa->name, s->name);
@@ -202,7 +196,7 @@ int main(int count, char **arguments) {
   char names[128] = "";
   list_usable(names);
   test_dispatch(names);
-  if (is_wanted("basics")) test_winograd_identity(), test_cgroups();
+  if (is_wanted("basics")) test_abi(), test_team(), test_winograd_identity(), test_cgroups();
   if (given.isas) snprintf(names, sizeof names, "%s", given.isas);
   else strcat(names, ",soft_amx");
   for (char *rest = names, *name; (name = strsep(&rest, ","));)

@@ -104,8 +104,7 @@ static void copy_case(const mover *k, int64_t rows, int64_t cols, pyconv_dtype t
   compare(to, expected);
 }
 
-/* Every number of rows and of columns up to LONGEST, each beside a few of the
- * other. */
+/* Every number of rows and of columns up to LONGEST, each beside a few of the other. */
 typedef void move_case(const mover *, int64_t rows, int64_t cols, pyconv_dtype, pyconv_dtype);
 
 static void sweep(move_case *test, const mover *k, pyconv_dtype to_type, pyconv_dtype from_type) {
@@ -121,18 +120,18 @@ static void sweep(move_case *test, const mover *k, pyconv_dtype to_type, pyconv_
 static void pair_case(const mover *k, int64_t rows, int64_t cols, pyconv_dtype to_type,
                       pyconv_dtype from_type) {
   begin_move(k, rows, cols, to_type, from_type);
-  /* The second elements of the pairs are the lower or the right half of one
-   * plane. */
+  /* The second elements of the pairs are the lower or the right half of one plane. */
   const bool lines = k->from == COLUMNS;
   const plane from = noise(2, lines ? 2 * rows : rows, lines ? cols : 2 * cols, k->from);
   const plane to = plane_of(4, rows, cols, COLUMNS, UNTOUCHED), expected = copy_of(to);
   move m = move_between(to, from, rows, cols);
   m.to_type = to_type, m.from_type = from_type;
-  m.from_pair = lines ? rows * from.row : cols * from.col;
+  m.from_pair = lines ? rows * from.row : cols * from.col, m.lone = one_in(4);
   for (int64_t r = 0; r < rows; r++) {
     for (int64_t c = 0; c < cols; c++) {
       memcpy(at(expected, r, c), at(from, r, c), 2);
-      memcpy(at(expected, r, c) + 2, at(from, r, c) + m.from_pair, 2);
+      if (m.lone) memset(at(expected, r, c) + 2, 0, 2);
+      else memcpy(at(expected, r, c) + 2, at(from, r, c) + m.from_pair, 2);
     }
   }
   k->kernel(&m);
@@ -234,8 +233,7 @@ static void narrowing_case(const move_kernels *moves, pyconv_dtype type, probe w
                            bool flushes) {
   float *wide = guarded(4 * HALF_VALUES, NO_FILL);
   for (int i = 0; i < HALF_VALUES; i++) wide[i] = probe_after(type, (uint16_t)i, where);
-  /* NaNs that would become infinite or zero if they were rounded like numbers.
-   */
+  /* NaNs that would become infinite or zero if they were rounded like numbers. */
   memcpy(&wide[0x7fff], &(uint32_t){0x7f800001}, 4), memset(&wide[0xffff], NAN_BYTE, 4);
   const uint16_t *narrow = converted(moves, type, PYCONV_FLOAT32, wide, where % 2 ? 16 : 64);
   for (int i = 0; i < HALF_VALUES; i++) {

@@ -4,31 +4,31 @@
 #include "suites.h"
 #include "trial.h"
 
-static int random_threads(void) { return (int)PICK(1, 1, 2, 3); }
-
-/* A frozen filter is packed by one run and found by the next, under the same
- * plan or another. */
-static void freeze_sometimes(trial *t) {
-  if (t->tensors[PYCONV_WEIGHT].data && one_in(3))
-    t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
-}
-
-void test_problems(const isa *isa, const settings *s) {
-  for (int64_t i = 0; i < s->count; i++) {
+/* Runs each case on a trial of its own, whose filter is sometimes frozen. */
+static void on_random_trials(const isa *isa, const settings *s, int64_t cases,
+                             void (*run)(const trial *)) {
+  for (int64_t i = 0; i < cases; i++) {
     begin_case(s->seed + (uint64_t)i);
     trial t;
     trial_randomize(&t, isa, random_problem(s->size), s->effort);
-    freeze_sometimes(&t);
-    pyconv_frozen *frozen = t.tensors[PYCONV_WEIGHT].frozen;
-    const pyconv_options options = {.threads = random_threads(),
-                                    .algorithm = PICK(PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD)};
-    if (!trial_run(&t, options) || frozen) trial_run(&t, (pyconv_options){.threads = 1});
-    pyconv_frozen_destroy(frozen);
+    pyconv_tensor *weight = &t.tensors[PYCONV_WEIGHT];
+    if (weight->data && one_in(3)) weight->frozen = pyconv_frozen_create();
+    run(&t);
+    pyconv_frozen_destroy(weight->frozen);
   }
 }
 
-/* A config with some of its numbers changed. It may be refused, but it may not
- * be wrong. */
+/* A frozen filter is packed by one run and found by the next, under the same plan or another. */
+static void run_some_plan(const trial *t) {
+  if (!trial_run(t, random_options()) || t->tensors[PYCONV_WEIGHT].frozen)
+    trial_run(t, (pyconv_options){.threads = 1});
+}
+
+void test_problems(const isa *isa, const settings *s) {
+  on_random_trials(isa, s, s->count, run_some_plan);
+}
+
+/* A config with some of its numbers changed. It may be refused, but it may not be wrong. */
 static void turn_knobs(const char *config, char *turned, size_t capacity) {
   for (size_t length = 0; *config && length < capacity - 32;) {
     turned[length++] = *config;
@@ -62,12 +62,5 @@ static void run_every_plan(const trial *t) {
 
 void test_solvers(const isa *isa, const settings *s) {
   /* A case is some twenty runs. */
-  for (int64_t i = 0; i < ceil_div(s->count, 10); i++) {
-    begin_case(s->seed + (uint64_t)i);
-    trial t;
-    trial_randomize(&t, isa, random_problem(s->size), s->effort);
-    freeze_sometimes(&t);
-    run_every_plan(&t);
-    pyconv_frozen_destroy(t.tensors[PYCONV_WEIGHT].frozen);
-  }
+  on_random_trials(isa, s, ceil_div(s->count, 10), run_every_plan);
 }

@@ -20,8 +20,7 @@ double rounding_of(pyconv_dtype type, double value) {
 
 /* A convolution joins three arrays, and each pass finds one from the other two:
  *
- *   narrow[n, k, o] ~ wide[n, c, o * stride + t * dilation - pad] ~ filter[k,
- * c, t]
+ *   narrow[n, k, o] ~ wide[n, c, o * stride + t * dilation - pad] ~ filter[k, c, t]
  *
  * x is the wide one, unless the convolution is transposed. */
 typedef enum role { WIDE, NARROW, FILTER, ROLES } role;

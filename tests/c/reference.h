@@ -3,16 +3,14 @@
 
 #include "array.h"
 
-/* A problem with three spatial axes, and its tensors. Those that are absent
- * have no data. */
+/* A problem with three spatial axes, and its tensors. Those that are absent have no data. */
 typedef struct operation {
   pyconv_problem problem;
   array arrays[PYCONV_SLOTS];
   bool accumulate;
 } operation;
 
-/* `magnitude` is the same sum over absolute values: the scale of its rounding
- * errors. */
+/* `magnitude` is the same sum over absolute values: the scale of its rounding errors. */
 typedef struct exact {
   double value, magnitude;
 } exact;

@@ -1,5 +1,4 @@
-/* The rows of a file in the form of the benchmark suites, with its columns in
- * their order. */
+/* The rows of a file in the form of the benchmark suites, with its columns in their order. */
 #pragma once
 
 #include <stdio.h>

@@ -64,8 +64,7 @@ static void tile_store(int t, char *to, int64_t pitch) {
 typedef uint32_t four_words __attribute__((vector_size(16)));
 typedef float four_floats __attribute__((vector_size(16)));
 
-/* Columns past the configured ones stay zero or turn NaN, and are never stored.
- */
+/* Columns past the configured ones stay zero or turn NaN, and are never stored. */
 static void multiply_tiles(int c, int a, int b, int rows, int depth) {
   enum { QUARTERS = TILE_WORDS / 4 };
   four_floats wide_a[2][QUARTERS], wide_b[TILE_ROWS][2][QUARTERS], sums[2][QUARTERS];

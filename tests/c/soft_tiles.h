@@ -1,6 +1,5 @@
-/* AMX's GEMM table on software tiles, for any CPU: the shipped loops of
- * kernels/brgemm_tiles.h over instructions that keep the hardware's rules,
- * abort where it would fault, and count. */
+/* AMX's GEMM table on software tiles, for any CPU: the shipped loops of kernels/brgemm_tiles.h over
+ * instructions that keep the hardware's rules, abort where it would fault, and count. */
 #pragma once
 
 #include "harness.h"
@@ -9,8 +8,7 @@ gemm_kernels soft_tile_gemm(void);
 
 /* Of the calling thread. */
 typedef struct tile_counts {
-  int64_t issued; /* multiply-adds: a multiply takes the time of rows x 16 x 32,
-                     whatever it needs */
+  int64_t issued; /* multiply-adds: each multiply takes the time of rows x 16 x 32 */
   int64_t multiplies, loads, configurations;
 } tile_counts;
 

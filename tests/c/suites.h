@@ -9,8 +9,7 @@ typedef struct settings {
   uint64_t seed;    /* of a random suite's first case; the others count up from it */
   int64_t count;    /* cases of a random suite, for each ISA */
   int64_t size;     /* multiply-adds of a random problem, at most */
-  int64_t effort;   /* terms that the reference may sum for one result; past that
-                       it samples */
+  int64_t effort;   /* terms that the reference may sum for one result; past that it samples */
   int64_t batch;    /* a cap on that of each row of a shapes file; 0 for none */
   int64_t elements; /* rows with a larger input are skipped */
 } settings;
@@ -29,9 +28,13 @@ void test_finish(const char *name, const move_kernels *moves, pyconv_dtype real)
 void test_copies(const isa *isa, const settings *s);
 void test_problems(const isa *isa, const settings *s);
 void test_solvers(const isa *isa, const settings *s);
+void test_frozen(const isa *isa, const settings *s);
 void test_threads(const isa *isa, const settings *s);
 void test_descriptors(const isa *isa, const settings *s);
 
+/* The same on every ISA. */
+void test_abi(void);
+void test_team(void);
 void test_winograd_identity(void);
 void test_cgroups(void);
 

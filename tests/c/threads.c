@@ -1,5 +1,4 @@
-/* pyconv_execute_thread on plain pthreads: every schedule and thread count
- * gives the same bits. */
+/* pyconv_execute_thread on plain pthreads: every schedule and thread count gives the same bits. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -25,8 +24,7 @@ typedef struct caller {
 
 static const array *result_of_trial(const trial *t) { return &t->op.arrays[t->expected[0].slot]; }
 
-/* NaNs may differ in their payloads, which depend on the order of a register's
- * operands. */
+/* NaNs may differ in their payloads, which depend on the order of a register's operands. */
 static bool same_bits(const array *a, const char *other) {
   const int64_t size = size_of(a->tensor.dtype);
   if (!memcmp(a->memory, other, (size_t)a->bytes)) return true;
@@ -69,8 +67,7 @@ static void run_callers(caller model, int threads, arrival how) {
   }
 }
 
-/* Returns the result of `executions` runs on one thread, after checking that of
- * the first. */
+/* Returns the result of `executions` runs on one thread, after checking that of the first. */
 static const char *run_alone(const trial *t, int executions) {
   const array *result = result_of_trial(t);
   pyconv_handle *handle;

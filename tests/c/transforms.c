@@ -1,5 +1,4 @@
-/* Winograd's transforms, against matrices made from the interpolation points in
- * exact fractions. */
+/* Winograd's transforms, against matrices made from the interpolation points in exact fractions. */
 #include <math.h>
 
 #include "reference.h"
@@ -39,8 +38,7 @@ typedef struct matrix {
   fraction at[MAX_POINTS][MAX_POINTS];
 } matrix;
 
-/* B^T: row p holds the product of (t - q) over the finite points q other than
- * p. */
+/* B^T: row p holds the product of (t - q) over the finite points q other than p. */
 static matrix data_matrix(int points) {
   matrix m = {.rows = points, .cols = points};
   for (int p = 0; p < points; p++) {
@@ -105,10 +103,9 @@ static matrix matrix_for(transform_kind kind, tiling f) {
   }
 }
 
-/* A^T [(G w) . (B^T x)] is linear in w and in x, so it is the correlation for
- * all of them if the factor of w[u] x[i] in output o is 1 where i = o + u, and
- * 0 elsewhere. The weight gradient reads the same factors along another axis.
- */
+/* A^T [(G w) . (B^T x)] is linear in w and in x, so it is the correlation for all of them if the
+ * factor of w[u] x[i] in output o is 1 where i = o + u, and 0 elsewhere. The weight gradient reads
+ * the same factors along another axis. */
 void test_winograd_identity(void) {
   for (const tiling *f = tilings; f < tilings + COUNT_OF(tilings); f++) {
     begin_case(0);
@@ -143,8 +140,7 @@ static char *tile_of(pyconv_dtype real, int rows, int cols, int64_t channels, in
 
 static double quotient(fraction f) { return (double)f.over / (double)f.under; }
 
-/* Checks the line of channels at [i][j] of the result, and then restores it to
- * `before`. */
+/* Checks the line of channels at [i][j] of the result, and then restores it to `before`. */
 static void check_line(const transform *t, pyconv_dtype real, const matrix m[2], int i, int j,
                        const char *before, int64_t written) {
   const int64_t size = size_of(real), line = i * t->to_stride[0] + j * t->to_stride[1];
@@ -206,8 +202,7 @@ void test_transforms(const char *name, const vector_kernels *vectors) {
   for (transform_kind kind = TRANSFORM_DATA; kind <= TRANSFORM_TAPS; kind++) {
     for (int pair = 0; pair < TILINGS * TILINGS; pair++) {
       const tiling f[2] = {tilings[pair / TILINGS], tilings[pair % TILINGS]};
-      /* F(4x4, 3x3) has code of its own for whole vectors, and gets every
-       * remainder. */
+      /* F(4x4, 3x3) has code of its own for whole vectors, and gets every remainder. */
       const bool own_code = f[0].outputs == 4 && f[1].outputs == 4;
       for (int turn = 1; turn <= (own_code ? 2 * vectors->lanes + 1 : 2); turn++) {
         begin_case(seed++);

@@ -1,7 +1,7 @@
-/* One pass of one problem: its tensors, the results to expect, and a handle to
- * get them from. */
+/* One pass of one problem: its tensors, the results to expect, and a handle to get them from. */
 #pragma once
 
+#include "draw.h"
 #include "reference.h"
 
 /* Some or all elements of one result. */
@@ -25,22 +25,11 @@ typedef struct trial {
 
 /* ---- Making one --------------------------------------------------------- */
 
-/* A valid problem with the plain options only, of at most `size` multiply-adds.
- */
-pyconv_problem random_problem(int64_t size);
-
-/* Zero for a problem that is not valid. */
-double multiply_adds(const pyconv_problem *p);
-
-void describe_problem(const isa *isa, const pyconv_problem *p, const char *what);
-
-/* The tensors that the pass needs, of the problem's type, with no values yet.
- */
+/* The tensors that the pass needs, of the problem's type, with no values yet. */
 void trial_lay_out(trial *t, const isa *isa, const pyconv_problem *p, pyconv_pass pass,
                    layout activations, layout filter);
 
-/* Fills the tensors, and works out a sample of the results that costs `effort`
- * terms or so. */
+/* Fills the tensors, and works out a sample of the results that costs `effort` terms or so. */
 void trial_fill(trial *t, int64_t effort);
 
 /* Both steps, for any pass, layouts, result types and fused operands. */
@@ -51,8 +40,7 @@ void trial_randomize(trial *t, const isa *isa, pyconv_problem p, int64_t effort)
 /* Leaves `handle` NULL where the options are refused. Binds the tensors. */
 pyconv_status trial_open(const trial *t, pyconv_options options, pyconv_handle **handle);
 
-/* Binds just the scratch that the pass needs, at any alignment and full of NaN.
- */
+/* Binds just the scratch that the pass needs, at any alignment and full of NaN. */
 void bind_exact_scratch(const trial *t, pyconv_handle *handle);
 
 /* Puts the results into their state before the pass. */
@@ -61,6 +49,5 @@ void trial_reset(const trial *t);
 /* Spoils the results. */
 void trial_verify(const trial *t);
 
-/* All of the above, on the library's threads. Returns false where the options
- * are refused. */
+/* All of the above, on the library's threads. Returns false where the options are refused. */
 bool trial_run(const trial *t, pyconv_options options);
