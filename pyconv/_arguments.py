@@ -2,10 +2,14 @@
 
 import numbers
 import operator
+import reprlib
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+
+from ._dtypes import Array
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = (
@@ -28,7 +32,7 @@ def as_int(name: str, value: Any, bits: int = 63) -> int:
     except TypeError:
         number = None
     if number is None or isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
+        raise TypeError(f"{name} must be an integer, got {reprlib.repr(value)}")
     if number.bit_length() > bits:
         raise ValueError(f"{name} is {number}, which is too large: it must be under 2**{bits}")
     return number
@@ -36,13 +40,15 @@ def as_int(name: str, value: Any, bits: int = 63) -> int:
 
 def as_float(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+        raise TypeError(f"{name} must be a number, got {reprlib.repr(value)}")
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{name} is too large: it must be under {sys.float_info.max:.1e}")
     return float(value)
 
 
 def as_text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{name} must be a string, got {value!r}")
+        raise TypeError(f"{name} must be a string, got {reprlib.repr(value)}")
     if not value.isprintable():
         raise ValueError(f"{name} is {value!r}, which has unprintable characters")
     return value
@@ -55,6 +61,13 @@ def as_choice(name: str, value: object, choices: Sequence[str | None]) -> int:
     if value not in choices:
         raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
     return choices.index(value)
+
+
+def as_array(name: str, value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
 
 
 def is_sequence(value: object) -> bool:
@@ -79,6 +92,8 @@ def per_axis(name: str, value: object, rank: int) -> tuple[int, ...]:
 
 
 def as_shape(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        raise TypeError(f"{name} must be a shape, got an array of shape {value.shape}")
     if not is_sequence(value):
         raise TypeError(f"{name} must be a sequence of integers, got {value!r}")
     shape = tuple(as_int(f"each size in {name}", size) for size in value)

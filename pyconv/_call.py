@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from . import _pyconv
+from ._arguments import as_array
 from ._dtypes import Array, DType
 from ._frozen import Frozen, thaw
-from ._signature import OUTS, SIGNATURES, Signature, remember, signature_of
+from ._geometry import Geometry
+from ._lanes import is_proven
+from ._signature import OPERAND_SLOTS, OUTS, SIGNATURES, Signature, remember, signature_of
 
 
 def as_operand(name: str, value: Any) -> Array | Frozen:
@@ -15,10 +18,7 @@ def as_operand(name: str, value: Any) -> Array | Frozen:
         return value
     if name in OUTS and not isinstance(value, np.ndarray):
         raise TypeError(f"{name} must be a NumPy array, got {type(value).__name__}")
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} is not an array: {error}") from None
+    return as_array(name, value)
 
 
 def check_apart(name: str, result: Array, others: dict[str, Any]) -> None:
@@ -49,6 +49,12 @@ class Call(_pyconv.BaseCall):
         if key is not None:
             remember(key, signature)
         return signature
+
+    def check_lanes(self, geometry: Geometry) -> None:
+        given = OPERAND_SLOTS.keys() & self.arrays
+        operands = {OPERAND_SLOTS[name]: np.asarray(self.arrays[name]) for name in given}
+        for side in geometry.doubts:
+            is_proven(geometry, side, operands)
 
     def converted(self, name: str, dtype: DType, form_key: object) -> Array:
         """What to bind for an input that is frozen, unaligned or of another type."""

@@ -21,7 +21,7 @@ def as_dtype(name: str, value: DTypeLike) -> DType:
     """One of the supported types, in native byte order."""
     try:
         dtype = np.dtype(value).newbyteorder("=")
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise TypeError(f"{name} must be {_NAMES}, got {value!r}") from None
     if value is None or dtype not in SUPPORTED:  # NumPy reads None as float64
         raise TypeError(f"{name} must be {_NAMES}, got {None if value is None else dtype}")

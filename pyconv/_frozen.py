@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _pyconv
+from ._arguments import as_array
 from ._dtypes import Array, DType, check_real
 from ._geometry import Geometry
 
@@ -22,7 +23,7 @@ class Frozen:
     __slots__ = ("__weakref__", "_array", "_converted", "_forms")
 
     def __init__(self, w: ArrayLike) -> None:
-        given = np.asarray(w)
+        given = as_array("w", w)
         check_real("w", given.dtype)
         self._array = _snapshot(given, given.dtype.newbyteorder("="))
         self._converted = {self._array.dtype: self._array}

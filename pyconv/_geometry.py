@@ -1,14 +1,15 @@
 """From array shapes and options to one checked convolution."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _pyconv
-from ._arguments import ACTIVATIONS, as_choice, as_float, as_int, entries, is_sequence, per_axis
+from ._arguments import ACTIVATIONS, as_choice, as_float, as_int, per_axis
 from ._dtypes import DType
 from ._layout import MATRIX, VECTOR, Layout, parse_layout, plain_layout
+from ._padding import Pairs, padding_of
 
 # In the order of their numbers in pyconv.h.
 SLOTS = (
@@ -56,7 +57,7 @@ class Geometry:
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
+    padding: Pairs
     transposed: bool
     output_padding: tuple[int, ...]
     activation: str | None
@@ -65,6 +66,7 @@ class Geometry:
     x_layout: Layout
     y_layout: Layout
     w_layout: Layout
+    doubts: tuple[str, ...]  # "input" for c, "output" for k: see _lanes.py
     output: tuple[int, ...] = ()
 
     @property
@@ -137,62 +139,54 @@ def layouts_of(x: Shaped, w: Shaped, options: Options) -> tuple[Layout, Layout, 
     return x_layout, given.get("out_layout", x_layout), w_layout
 
 
-def _true_count(name: str, counts: Sequence[tuple[Shaped, int, int]], groups: int) -> int:
-    """The largest count that every array allows. Each has a padded count, and its block size."""
-    count = min(padded for _, padded, _ in counts)
-    if any(count <= padded - block for _, padded, block in counts):
+class _Count(NamedTuple):
+    """What one array says of a number of channels: over `padded - block`, and at most `padded`."""
+
+    array: Shaped
+    padded: int
+    block: int = 1
+
+
+def _true_count(side: str, counts: Sequence[_Count], groups: int) -> tuple[int, bool]:
+    """The largest count that every array allows, and whether they allow other groups too."""
+    most = min(count.padded for count in counts)
+    too_few = max(count.padded - count.block for count in counts)
+    if most <= too_few:
         said = ", but ".join(
             f"{array.name} of shape {array.shape} has {'up to ' * (block > 1)}{padded}"
             for array, padded, block in counts
         )
         with_groups = f" (groups={groups})" * (groups > 1)
-        raise ValueError(f"the numbers of {name} channels differ{with_groups}: {said}")
-    whole = count - count % groups
-    return whole if all(whole > padded - block for _, padded, block in counts) else count
+        raise ValueError(f"the numbers of {side} channels differ{with_groups}: {said}")
+    whole = as_int(f"the number of {side} channels", most) - most % groups
+    return (whole if whole > too_few else most), groups > 1 and whole - groups > too_few
 
 
-def _named_padding(
-    name: str, size: int, reach: int, stride: int, *, transposed: bool
-) -> tuple[tuple[int, int], int]:
-    """Padding, and for a transposed convolution what must be added to reach size * stride."""
-    covered = stride if transposed else (size - 1) % max(stride, 1) + 1
-    total, extra = max(reach - covered, 0), max(covered - reach, 0) * transposed
-    if name == "valid":
-        return (0, 0), 0
-    if name == "causal":
-        return ((0, total) if transposed else (reach - 1, 0)), extra
-    before = total // 2 if name == "same" else total - total // 2
-    return (before, total - before), extra
-
-
-def _pad_pair(entry: Any) -> tuple[int, int]:
-    if is_sequence(entry) and len(entry) != 2:
-        raise ValueError(f"padding has the entry {entry!r}; each must be an int or (before, after)")
-    before, after = per_axis("padding", entry, 2)
-    return before, after
-
-
-def _padding_of(
-    options: Options, sizes: Sequence[int], reaches: Sequence[int], strides: Sequence[int]
-) -> tuple[tuple[tuple[int, int], ...], tuple[int, ...]]:
-    """The padding and the output padding."""
-    rank = len(sizes)
-    output_padding = per_axis("output_padding", options.output_padding, rank)
-    if not isinstance(options.padding, str):
-        return tuple(map(_pad_pair, entries("padding", options.padding, rank))), output_padding
-    as_choice("padding", options.padding, ("valid", "same", "same_lower", "causal"))
-    if options.padding == "causal" and rank != 1:
-        raise ValueError(f"padding 'causal' needs one spatial axis, but there are {rank}")
-    named = [
-        _named_padding(options.padding, *axis, transposed=options.transposed)
-        for axis in zip(sizes, reaches, strides, strict=True)
+def _filter_counts(w: Shaped, layout: Layout, groups: int, transposed: bool) -> list[_Count]:
+    """Of input and of output channels."""
+    whole, grouped, *_ = layout.sizes(*w)
+    counts = [
+        _Count(w, grouped * groups, layout.block("I") * groups),
+        _Count(w, whole, layout.block("O")),
     ]
-    # A negative output_padding stays as it is, to be refused.
-    extras = [
-        given + extra * (given >= 0)
-        for given, (_, extra) in zip(output_padding, named, strict=True)
-    ]
-    return tuple(_pad_pair(pair) for pair, _ in named), tuple(extras)
+    return counts[::-1] if transposed else counts
+
+
+def _output_counts(others: Mapping[str, Shaped], y_layout: Layout) -> Iterator[_Count]:
+    for slot, array in others.items():
+        if slot in (*_BIAS_SLOTS, "matrix") and array.shape:
+            yield _Count(array, array.shape[0])
+        elif slot in ("residual", "output", "grad_output") and "matrix" not in others:
+            yield _Count(array, y_layout.sizes(*array)[1], y_layout.block("C"))
+
+
+def _matrix_columns(matrix: Shaped | None, y_layout: Layout) -> int:
+    if matrix and (len(matrix.shape) != 2 or not matrix.shape[1] or "C" not in y_layout.axes):
+        raise ValueError(
+            f"matrix has shape {matrix.shape}, but needs two axes, (channels of the convolution, "
+            "channels of the result), and x needs a channel axis"
+        )
+    return matrix.shape[1] if matrix else 0
 
 
 def geometry_of(
@@ -201,56 +195,45 @@ def geometry_of(
     """Checks a convolution. `others` are its further arrays by slot: their shapes are checked
     too, and may give the true number of channels where a layout is blocked."""
     x_layout, y_layout, w_layout = layouts_of(x, w, options)
-    n, c, *sizes = x_layout.sizes(*x)
-    whole, grouped, *kernel = w_layout.sizes(*w)
+    n, lanes, *sizes = x_layout.sizes(*x)
+    kernel, transposed = w_layout.sizes(*w)[2:], options.transposed
+    matrix_columns = _matrix_columns(others.get("matrix"), y_layout)
+
     groups = as_int("groups", options.groups, bits=31)
     if groups < 1:
         raise ValueError(f"groups must be at least 1, got {groups}")
+    w_inputs, w_outputs = _filter_counts(w, w_layout, groups, transposed)
+    outputs = _output_counts(others, y_layout) if w_layout.blocks else ()
+    c, doubt_c = _true_count("input", [_Count(x, lanes, x_layout.block("C")), w_inputs], groups)
+    k, doubt_k = _true_count("output", [w_outputs, *outputs], groups)
 
-    w_counts = [
-        (w, grouped * groups, w_layout.block("I") * groups),
-        (w, whole, w_layout.block("O")),
-    ]
-    w_inputs, w_outputs = reversed(w_counts) if options.transposed else w_counts
-    k_counts = [w_outputs]
-    for slot, array in others.items() if w_layout.blocks else ():
-        if slot in (*_BIAS_SLOTS, "matrix") and array.shape:
-            k_counts.append((array, array.shape[0], 1))
-        elif slot in ("residual", "output", "grad_output") and "matrix" not in others:
-            k_counts.append((array, y_layout.sizes(*array)[1], y_layout.block("C")))
-
-    matrix = others.get("matrix")
-    if matrix and (len(matrix.shape) != 2 or not matrix.shape[1] or "C" not in y_layout.axes):
-        raise ValueError(
-            f"matrix has shape {matrix.shape}, but needs two axes, (channels of the convolution, "
-            "channels of the result), and x needs a channel axis"
-        )
     stride = per_axis("stride", options.stride, len(sizes))
     dilation = per_axis("dilation", options.dilation, len(sizes))
     reaches = [(taps - 1) * step + 1 for taps, step in zip(kernel, dilation, strict=True)]
-    padding, output_padding = _padding_of(options, sizes, reaches, stride)
+    axes = list(zip(sizes, reaches, stride, strict=True))
+    padding, extras = padding_of(
+        options.padding, options.output_padding, axes, transposed=transposed
+    )
     unchecked = Geometry(
         dtype=dtype,
         n=n,
-        c=as_int(
-            "the number of input channels",
-            _true_count("input", [(x, c, x_layout.block("C")), w_inputs], groups),
-        ),
-        k=as_int("the number of output channels", _true_count("output", k_counts, groups)),
+        c=c,
+        k=k,
         groups=groups,
         input=tuple(sizes),
-        kernel=tuple(kernel),
+        kernel=kernel,
         stride=stride,
         dilation=dilation,
         padding=padding,
-        transposed=options.transposed,
-        output_padding=output_padding,
+        transposed=transposed,
+        output_padding=extras,
         activation=ACTIVATIONS[as_choice("activation", options.activation, ACTIVATIONS)],
         negative_slope=as_float("negative_slope", options.negative_slope),
-        matrix_columns=matrix.shape[1] if matrix else 0,
+        matrix_columns=matrix_columns,
         x_layout=x_layout,
         y_layout=y_layout,
         w_layout=w_layout,
+        doubts=("input",) * doubt_c + ("output",) * doubt_k,
     )
     geometry = dataclasses.replace(unchecked, output=_pyconv.output_size(unchecked))
     for slot, array in others.items():
@@ -262,12 +245,18 @@ def bias_geometry(dy: Shaped, dtype: DType, options: Options, db: Shaped | None)
     """A pointwise, depthwise convolution that has `dy` as its output."""
     name = "layout" if options.out_layout is None else "out_layout"
     text = getattr(options, name)
-    bare = text is None and len(dy.shape) in (1, 2)
-    axes = len(dy.shape) if text is None else len(parse_layout(name, text, "NC").axes)
-    layout, _, _ = layouts_of(dy, Shaped("its filter", (1,) * axes), Options(layout=text))
+    if text is None and not 1 <= len(dy.shape) <= 5:
+        raise ValueError(f"dy has shape {dy.shape}, but needs 1 to 5 axes")
+    bare = text is None and len(dy.shape) <= 2
+    if text is None:
+        layout = plain_layout("NC", len(dy.shape) - 2 * (not bare), bare=bare)
+    else:
+        layout = parse_layout(name, text, "NC")
     _, k, *sizes = layout.sizes(*dy)
+    if not all((k, *sizes)):
+        raise ValueError(f"dy has shape {dy.shape}, but only its batch may be empty")
     if db and len(db.shape) == 1:
-        k = _true_count("output", [(dy, k, layout.block("C")), (db, db.shape[0], 1)], 1)
+        k, _ = _true_count("output", [_Count(dy, k, layout.block("C")), _Count(db, *db.shape)], 1)
     w = Shaped("its filter", (k, 1, *[1] * len(sizes))[2 * bare :])
     others = {"grad_bias": db} if db else {}
-    return geometry_of(dy, w, dtype, Options(groups=max(k, 1), layout=text), others)
+    return geometry_of(dy, w, dtype, Options(groups=k, layout=text), others)

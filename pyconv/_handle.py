@@ -1,8 +1,8 @@
 """Handles: bind once, then execute, on the library's threads or on the caller's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ._dtypes import Array
 from ._engine import REQUIRED, Bindings, make_engine, stand_in
 from ._frozen import Frozen, form_key, thaw
 from ._geometry import RESULT_SLOTS, SLOTS, Shaped
+from ._lanes import is_proven
 from ._layout import is_channels_last
 from ._machine import thread_count
 from ._problem import Problem, geometry_in
@@ -49,6 +50,7 @@ class Handle:
         self._geometry = geometry = geometry_in(problem)
         self._problem = problem
         self._threads = thread_count(threads)
+        self._doubts = geometry.doubts
         self._ports = {slot: geometry.port(slot) for slot in SLOTS}
         self._engine = make_engine(
             geometry,
@@ -61,6 +63,9 @@ class Handle:
         )
         if algorithm != "auto" or config is not None:
             self.explain()  # refuses now what would fail at the first execution
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Handle cannot be copied or pickled; make another from its problem")
 
     @property
     def problem(self) -> Problem:
@@ -137,9 +142,21 @@ class Handle:
             )
         self._engine.bind_scratch(array)
 
+    def _bound(self, slots: Iterable[str]) -> dict[str, Array]:
+        arrays = {slot: self._engine.bound.get(SLOTS.index(slot)) for slot in slots}
+        return {slot: array for slot, array in arrays.items() if array is not None}
+
+    def _number_of(self, pass_: Pass) -> int:
+        """Also settles doubts, now that the operands hold their values."""
+        number = as_choice("pass_", pass_, PASSES)
+        if self._doubts:
+            g, operands = self._geometry, self._bound(REQUIRED[number][:2])
+            self._doubts = tuple(side for side in self._doubts if not is_proven(g, side, operands))
+        return number
+
     def execute(self, pass_: Pass, *, accumulate: bool = False) -> None:
         """Runs a pass on the library's threads."""
-        self._engine.execute(as_choice("pass_", pass_, PASSES), accumulate)
+        self._engine.execute(self._number_of(pass_), accumulate)
 
     def execute_thread(
         self, pass_: Pass, tid: int, start_thread: int = 0, *, accumulate: bool = False
@@ -151,7 +168,7 @@ class Handle:
         returns, the whole result is there.
         """
         self._engine.execute_thread(
-            as_choice("pass_", pass_, PASSES),
+            self._number_of(pass_),
             as_int("start_thread", start_thread, bits=31),
             as_int("tid", tid, bits=31),
             accumulate,
@@ -161,12 +178,11 @@ class Handle:
         """For each pass: the solver, ISA, blocking and scratch, given what is bound now."""
         lines = []
         for number, pass_ in enumerate(PASSES):
-            bindings: Bindings = []
-            for slot in REQUIRED[number]:
-                array = self._engine.bound.get(SLOTS.index(slot))
-                bindings.append(
-                    (self._ports[slot], stand_in(self._geometry, slot) if array is None else array)
-                )
+            bound = self._bound(REQUIRED[number])
+            bindings: Bindings = [
+                (self._ports[slot], bound.get(slot, stand_in(self._geometry, slot)))
+                for slot in REQUIRED[number]
+            ]
             plan = self._engine.explain(number, bindings, self._engine.forms)
             lines.append(
                 f"{pass_}: solver {plan['solver']}, isa {plan['isa']}, config {plan['config']}, "

@@ -38,6 +38,14 @@ class Layout:
         first = len(self.axes)
         return [first + i for i, (blocked, _) in enumerate(self.blocks) if blocked == letter]
 
+    def index_of(self, letter: str, channel: int) -> tuple[int | slice, ...]:
+        """The index that picks one channel out of an array."""
+        index: list[int | slice] = [slice(None)] * self.ndim
+        for axis in reversed(self.block_axes(letter)):
+            channel, index[axis] = divmod(channel, self.blocks[axis - len(self.axes)][1])
+        index[self.axes.index(letter)] = channel
+        return tuple(index)
+
     def shape(self, sizes: Sequence[int]) -> tuple[int, ...]:
         """The array shape for logical sizes."""
         size_of = dict(zip(self.logical, sizes, strict=True))
@@ -69,7 +77,7 @@ def plain_layout(leading: str, rank: int, *, bare: bool = False) -> Layout:
 
 
 def names_a_filter(text: str) -> bool:
-    return "N" not in text
+    return "N" not in text.upper()
 
 
 def parse_layout(name: str, text: object, leading: str) -> Layout:

@@ -27,7 +27,7 @@ cdef enum:
     MAX_AXES = 9  # five, and two levels of blocks on two of them
     MAX_PLANS = 160
     KEY_BYTES = 2048
-    POOLED_BYTES = 128 * 1024
+    POOLED_BYTES = 16 * 1024  # from here on, alignment gains more than a base object costs
 
 MAX_THREADS = c.PYCONV_MAX_THREADS
 
@@ -268,7 +268,7 @@ cdef class PooledMemory:
 
 
 cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
-    """A dense array whose memory, if large, is aligned and has been touched before."""
+    """A dense array whose memory, unless it is small, is aligned and, if large, touched before."""
     cdef cnp.npy_intp[MAX_AXES] sizes, steps
     cdef size_t size = dtype.itemsize
     cdef int axes = len(shape)
@@ -396,7 +396,7 @@ cdef class BaseCall:
         key = self.key_of(model, settings, options)
         signature = self.signatures.get(key) or self.new_signature(
             key, pass_, model, *settings, *options)
-        engine_for, threads, inputs, results, form_key = <tuple>signature
+        engine_for, threads, inputs, results, form_key, doubtful = <tuple>signature
         self.engine = engine_for(threads or c.pyconv_get_num_threads())
         for result in <tuple>results:
             self.bind_result(<tuple>result, arguments)
@@ -406,6 +406,8 @@ cdef class BaseCall:
             if not is_usable(array, dtype, cnp.NPY_ARRAY_ALIGNED):
                 array = self.converted(name, dtype, form_key)
             self.bindings.append((port, array))
+        if doubtful is not None:
+            self.check_lanes(doubtful)
 
     cdef bytes key_of(self, cnp.ndarray model, tuple settings, tuple options):
         cdef Key key

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _pyconv
-from ._arguments import as_shape, as_text
+from ._arguments import as_array, as_shape, as_text
 from ._dtypes import Array
 from ._layout import Layout, names_a_filter, parse_layout
 from ._machine import isa_name
@@ -45,7 +45,7 @@ def reorder(
     target = parse_layout("to_layout", to_layout, leading)
     if source.logical != target.logical:
         raise ValueError(f"to_layout is {to_layout!r}, but needs the axes of {from_layout!r}")
-    array = np.asarray(a)
+    array = as_array("a", a)
     have = source.sizes("a", array.shape)
     sizes = have if shape is None else _cropped_sizes(source, have, target, shape)
     plain = array.transpose(_unblocked_order(source)).reshape(have)[tuple(map(slice, sizes))]
@@ -64,7 +64,7 @@ def vnni_transpose(a: ArrayLike, *, isa: str | None = None) -> Array:
 
     From shape (..., M/2, N, 2) to (..., N/2, M, 2). Every bit is kept.
     """
-    source = np.asarray(a)
+    source = as_array("a", a)
     if source.itemsize != 2:
         raise TypeError(f"a has dtype {source.dtype}, but needs a 16-bit type such as bfloat16")
     if source.ndim < 3 or source.shape[-1] != 2 or source.shape[-2] % 2:

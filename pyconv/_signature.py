@@ -37,7 +37,7 @@ _SLOT_OF = {
     },
     BACKWARD_BIAS: {"dy": "grad_output", "out": "grad_bias"},
 }
-_OPERANDS = ("x", "w", "dy")
+OPERAND_SLOTS = {"x": "input", "w": "weight", "dy": "grad_output"}
 OUTS = ("out", "bias out")
 # About a microsecond's work: no second thread can help, and asking for the default costs a syscall.
 _TINY_MULTIPLIES = 2**14
@@ -63,6 +63,7 @@ class Signature(NamedTuple):
     inputs: tuple[Input, ...]
     results: tuple[Result, ...]
     form_key: object
+    doubtful: Geometry | None  # if it has doubts, which only the values can settle
 
 
 # By a key that _pyconv.BaseCall makes; pyconv.torch keeps its own here too, so that tuning drops
@@ -129,7 +130,7 @@ def signature_of(
         _result_type(name, types.get(name), each)
         for name, each in zip(names, out_dtypes, strict=True)
     ]
-    dtype = operand_type({name: types[name] for name in _OPERANDS if name in types}, asked[0])
+    dtype = operand_type({name: types[name] for name in OPERAND_SLOTS if name in types}, asked[0])
     arrays = {name: Shaped(name, array.shape) for name, array in arguments.items()}
     geometry = _geometry(pass_, arrays, shape, dtype, Options(*options))
     slots = _SLOT_OF[pass_]
@@ -156,7 +157,7 @@ def signature_of(
         Input(
             name,
             geometry.port(slots[name]),
-            dtype if name in _OPERANDS or own == dtype else sum_type(dtype),
+            dtype if name in OPERAND_SLOTS or own == dtype else sum_type(dtype),
         )
         for name, own in types.items()
         if name not in names
@@ -168,5 +169,5 @@ def signature_of(
         how = {"isa": isa, "algorithm": algorithm, "config": config}
         return make_engine(geometry, [pass_], threads=count, channels_last=channels_last, **how)
 
-    count = _threads_for(geometry, threads)
-    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry))
+    count, doubtful = _threads_for(geometry, threads), geometry if geometry.doubts else None
+    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry), doubtful)

@@ -85,6 +85,8 @@ def test_a_bad_value(name, value, pass_):
         ("out_dtype", np.float32, np.float64),
         ("out_dtype", "float32", "int32"),
         ("out_dtype", "float32", "no type"),
+        ("out_dtype", "float32", "f4,,"),
+        ("out_dtype", "float32", ("f4", -1)),
     ],
 )
 def test_a_bad_type_after_a_good_call(name, good, bad, pass_):
@@ -120,6 +122,7 @@ def test_a_shape_must_be_of_integers_after_a_good_call():
         (ValueError, "activation", "tanh"),
         (TypeError, "negative_slope", "0.1"),
         (ValueError, "negative_slope", np.nan),
+        pytest.param(ValueError, "negative_slope", 10**400, id="huge slope"),
         (ValueError, "out", nans((2, 6, 5, 4))),
         (TypeError, "out", nans((2, 6, 5, 5), np.float16)),
         (TypeError, "out", np.zeros((2, 6, 5, 5), np.int32)),
@@ -130,6 +133,61 @@ def test_a_shape_must_be_of_integers_after_a_good_call():
 )
 def test_a_bad_argument_of_conv(error, name, value):
     assert_refused(error, rf"\b{name}(put)?\b", **{name: value})
+
+
+@pytest.mark.parametrize("function", ["conv_transpose", "conv_gemm"])
+@pytest.mark.parametrize(
+    ("error", "name", "value"),
+    [
+        (ValueError, "bias", noise((3,))),
+        (ValueError, "bias", 1.0),
+        (TypeError, "bias", "none"),
+        (ValueError, "residual", noise((2, 3, 7, 7))),
+        (ValueError, "residual", noise((4, 1, 1))),
+        (TypeError, "residual", noise((2, 4, 7, 7), np.complex64)),
+        (ValueError, "activation", "ReLU"),
+        (TypeError, "activation", np.tanh),
+    ],
+)
+def test_a_bad_fused_argument(function, error, name, value):
+    """Those of conv_gemm belong to the convolution's 4 channels, and not to the product's 3."""
+    matrix, k = ([noise((4, 3))], 3) if function == "conv_gemm" else ([], 4)
+    call, out = getattr(pyconv, function), nans((2, k, 7, 7))
+    with pytest.raises(error, match=name):
+        call(LAYER.x, LAYER.w[:4], *matrix, padding=1, out=out, **{name: value})
+    assert np.isnan(out).all()
+
+
+def test_the_matrix_of_conv_gemm_is_an_input_like_any_other():
+    out = nans((2, 3, 5, 5))
+    for error, matrix in [
+        *((ValueError, noise(shape)) for shape in ((5, 3), (6,), (6, 0), (6, 3, 1))),
+        (ValueError, out.reshape(-1)[:18].reshape(6, 3)),
+        (TypeError, noise((6, 3), np.complex64)),
+        (TypeError, None),
+    ]:
+        with pytest.raises(error, match="matrix"):
+            pyconv.conv_gemm(LAYER.x, LAYER.w, matrix, out=out)
+    assert np.isnan(out).all()
+
+
+def test_an_array_in_place_of_its_shape_is_not_printed():
+    with pytest.raises(TypeError, match=r"^input_shape must be a shape, .* \(2, 4, 7, 7\)$"):
+        pyconv.conv_backward_data(LAYER.dy, LAYER.w, LAYER.x)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 0, 5), (2, 3, 0), (1,) * 6])
+def test_a_bias_gradient_needs_the_result_of_a_convolution(shape):
+    with pytest.raises(ValueError, match=r"^dy has shape [^w]*$"):
+        pyconv.conv_backward_bias(np.ones(shape))
+
+
+@pytest.mark.parametrize(
+    "function", [pyconv.freeze, pyconv.vnni_transpose, lambda a: pyconv.reorder(a, "NCW", "NWC")]
+)
+def test_ragged_lists(function):
+    with pytest.raises(ValueError, match=r"^[wa] is not an array"):
+        function([[1.0], [1.0, 2.0]])
 
 
 def test_a_message_says_what_it_got_and_what_it_needs():

@@ -116,6 +116,13 @@ def test_a_new_result_lies_in_memory_as_its_input_does(order):
     assert pyconv.conv_backward_weight(x, dy, w.shape).flags.c_contiguous
 
 
+@pytest.mark.parametrize("size", [5_000, 50_000, 5_000_000])
+def test_a_result_that_is_not_small_starts_on_a_cache_line(size):
+    x = np.ones(size, np.float32)
+    results = [pyconv.conv(x[extra:], x[:1]) for extra in range(0, 16, 4)]
+    assert {result.ctypes.data % 64 for result in results} == {0}
+
+
 def test_a_large_result_is_an_ordinary_array():
     x = noise((300, 300))
     first, second = pyconv.conv(x, [[1]]), pyconv.conv(x, [[2]])

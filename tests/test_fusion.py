@@ -79,7 +79,13 @@ def test_conv_gemm_accumulates_with_frozen_weights_and_a_strided_matrix(algorith
     reference.assert_close(out, want)
 
 
-@pytest.mark.parametrize("shape", [(5, 3), (4,), (4, 0), (4, 3, 1)])
-def test_conv_gemm_refuses_a_matrix_of_another_shape(shape):
-    with pytest.raises(ValueError, match="matrix"):
-        pyconv.conv_gemm(noise((1, 2, 5, 5)), noise((4, 2, 3, 3)), noise(shape))
+@pytest.mark.parametrize("groups", [1, 24])
+def test_nan_stays_in_its_window_through_the_gemm_and_through_a_transposed_filter(groups):
+    x, w, matrix = noise((1, 24, 9, 9)), noise((24, 24 // groups, 3, 3)), noise((24, 5))
+    x[0, 3, 4, 4] = np.nan
+    for name, operands in (("conv_gemm", (w, matrix)), ("conv_transpose", (w,))):
+        options = {"groups": groups, "stride": 2, "activation": "relu"}
+        want = np.isnan(getattr(reference, name)(x, *operands, **options))
+        for each in (x, channels_last(x)):
+            got = getattr(pyconv, name)(each, *operands, **options)
+            np.testing.assert_array_equal(np.isnan(got), want)

@@ -69,6 +69,12 @@ def test_a_bad_problem(error, name, given):
         pyconv.Problem(**{"input_shape": (1, 2, 8), "weight_shape": (4, 2, 3), **given})
 
 
+def test_a_handle_has_no_copy_that_would_share_its_bindings(layer):
+    for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
+        with pytest.raises(TypeError, match="cannot be copied or pickled"):
+            duplicate(pyconv.Handle(layer.problem()))
+
+
 def test_bad_options_of_a_handle(layer):
     with pytest.raises(TypeError, match="problem"):
         pyconv.Handle((1, 2, 8))
@@ -145,6 +151,10 @@ def test_float32_beside_half_operands(dtype):
         (TypeError, "weight", noise((24, 16, 3, 3), ">f4")),
         (TypeError, "weight", pyconv.freeze(noise((24, 16, 3, 3), np.float64))),
         (TypeError, "bias", [0.0] * 24),
+        (TypeError, "bias", noise((24,), np.float64)),
+        (ValueError, "bias", noise((16,))),
+        (TypeError, "residual", noise((2, 24, 9, 9), np.float16)),
+        (ValueError, "residual", noise((1, 24, 9, 9))),
         (ValueError, "bias", np.zeros(97, np.uint8)[1:].view(np.float32)),
         (ValueError, "grad_bias", np.frombuffer(bytes(96), np.float32)),
         (ValueError, "grad_bias", np.lib.stride_tricks.as_strided(nans(1), (24,), (0,))),

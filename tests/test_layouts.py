@@ -1,5 +1,6 @@
 """Axis orders, blocked layouts and their spare lanes, `reorder` and `vnni_transpose`."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -96,6 +97,58 @@ def test_a_bias_gives_the_channel_count_of_a_blocked_filter():
     reference.assert_close(got, reference.conv(x, w, bias))
 
 
+BOTH_BLOCKED = [("NCHW16c", "OIHW16i16o"), ("NCHW8c", "OIHW8i16o2i"), ("NCHW4c4c", "HWIO16o8i")]
+
+
+@pytest.mark.parametrize("layouts", BOTH_BLOCKED)
+@pytest.mark.parametrize(
+    ("c", "k", "groups"), [(32, 64, 2), (16, 16, 4), (30, 15, 3), (21, 21, 21)]
+)
+def test_groups_that_reach_the_last_lanes_of_blocked_operands(c, k, groups, layouts):
+    layer = Layer((2, c, 5, 5), (k, c // groups, 3, 3), np.float32, *layouts, groups=groups)
+    handle, results = layer.bound()
+    for pass_ in PASSES:
+        layer.check(pass_)
+        handle.execute(pass_)
+        layer.assert_right(pass_, results[pass_])
+    x, w, dy = layer.operands().values()
+    got = pyconv.conv_transpose(dy, pyconv.freeze(w), out=nans(x.shape), **layer.options)
+    layer.assert_right("backward_data", got)
+    assert not pyconv.conv(x * 0, w * 0, **layer.options).any()
+
+
+@pytest.mark.parametrize("layouts", BOTH_BLOCKED)
+@pytest.mark.parametrize(
+    ("c", "k", "groups", "side"),
+    [(12, 16, 4, "input"), (30, 32, 2, "input"), (32, 30, 2, "output")],
+)
+def test_groups_never_take_spare_lanes_for_channels(c, k, groups, side, layouts):
+    """Every shape is that of a wider layer, whose groups begin at other channels."""
+    layer = Layer((2, c, 5, 5), (k, c // groups, 3, 3), np.float32, *layouts, groups=groups)
+    handle, results = layer.bound()
+    x, w, dy = layer.operands().values()
+    calls = [lambda: pyconv.conv_backward(x, w, dy, **layer.options)]
+    for pass_, result in results.items():
+        calls.append(functools.partial(layer.run, pass_, out=result))
+        calls.append(functools.partial(handle.execute, pass_))
+        calls.append(functools.partial(handle.execute_thread, pass_, 0))
+    for call in calls:
+        with pytest.raises(ValueError, match=f"true number of {side} channels"):
+            call()
+    assert all(np.isnan(result).all() for result in results.values())
+    with pytest.raises(ValueError, match="true number of"):
+        pyconv.conv_transpose(dy, w, **layer.options)
+
+
+def test_a_plain_input_does_not_give_the_groups_of_a_blocked_filter_but_a_bias_does():
+    x, w, bias = noise((1, 8, 5, 5)), noise((12, 2, 3, 3)), noise((12,))
+    blocked, options = lay_out(w, "OIHW16o"), {"filter_layout": "OIHW16o", "groups": 4}
+    with pytest.raises(ValueError, match="true number of output channels"):
+        pyconv.conv(x, blocked, **options)
+    got = pyconv.conv(x, blocked, bias, **options)
+    reference.assert_close(got, reference.conv(x, w, bias, groups=4))
+
+
 @every_dtype
 @pytest.mark.parametrize(
     ("plain", "layout"),
@@ -136,6 +189,7 @@ def test_reorder_always_copies():
         (("NCHW16c", "OIHW"), "to_layout"),
         (("NCHW16c", "NCW"), "to_layout"),
         (("NCHW16", "NCHW"), "from_layout"),
+        (("nchw16c", "NCHW"), "from_layout .* N, C"),
         (("NCHW8c", "NCHW"), "a has shape"),
         (("NCHW16c", "NCHW", (1, 16, 3, 3)), "shape"),
         (("NCHW16c", "NCHW", (1, 33, 3, 3)), "shape"),
