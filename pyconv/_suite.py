@@ -1,6 +1,7 @@
 """Suites: tables of convolutions to time, verify or tune. docs/cli.md has the format."""
 
 import csv
+import io
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -80,9 +81,7 @@ def read_suite(source: str | Path) -> list[Row]:
 
     header_line = text.lstrip().partition("\n")[0]
     delimiter = max(_DELIMITERS, key=header_line.count)
-    reader = csv.reader(
-        text.splitlines(keepends=True), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = list(_rows(reader))
     except (csv.Error, ValueError, TypeError) as error:
@@ -133,19 +132,27 @@ def _row(cells: Mapping[str, str]) -> Row:
     return row
 
 
+def _whole(text: str) -> int | None:
+    """Data frames write 3 as 3.0. With more zeros, the point might separate thousands."""
+    digits = text.strip().removesuffix(".0")
+    return int(digits) if digits.isdecimal() else None
+
+
 def _number(column: str, text: str) -> int:
-    if not text.isdecimal() or int(text) < _LEAST[column]:
+    number = _whole(text)
+    if number is None or number < _LEAST[column]:
         raise ValueError(
             f"{column} is {text!r}, but must be a whole number, {_LEAST[column]} or more"
         )
-    return int(text)
+    return number
 
 
 def _sizes(column: str, text: str, rank: int) -> tuple[int, ...]:
-    parts = [part.strip() for part in text.lower().split("x")]
-    if len(parts) != rank or not all(map(str.isdecimal, parts)):
+    parts = text.lower().split("x")
+    sizes = tuple(size for size in map(_whole, parts) if size is not None)
+    if not len(sizes) == len(parts) == rank:
         raise ValueError(
             f"{column} is {text!r}, but must be a whole number for each axis of input, "
             f"as in {'x'.join('3' * rank)}"
         )
-    return tuple(map(int, parts))
+    return sizes

@@ -7,15 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from support import run_python
+from support import PASSES, run_python
 
 import pyconv
 from pyconv import _reference, _workload
 from pyconv._cli import main
 from pyconv._cli._comparison import Comparison, Record, Times
 from pyconv._suite import read_suite
-
-PASSES = ["forward", "backward_data", "backward_weight"]
 
 
 @pytest.fixture
@@ -46,7 +44,7 @@ def test_bench_runs_each_isa(cli, suite, tuning_file):
     runs = cli("bench", suite, "--isa", "all", "--json", *options)["runs"]
     assert [run["machine"]["isa"] for run in runs] == pyconv.available_isas()
     results = runs[0]["suites"][0]["results"]
-    assert [each["pass"] for each in results] == PASSES * 2
+    assert [each["pass"] for each in results] == [*PASSES] * 2
     assert {(each["n"], each["dtype"]) for each in results} == {(3, "float16")}
     flops = 2 * 3 * 16 * 24 * 120 * 9
     assert results[0]["gflops"] == pytest.approx(flops / results[0]["seconds"] / 1e9)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from pyconv._suite import Row, read_suite, suite_names
@@ -25,6 +27,9 @@ SAVED_AS = {
     "commas": lambda text: text.replace("\t", ","),
     "commas and spaces": lambda text: text.replace("\t", " , "),
     "semicolons": lambda text: text.replace("\t", ";"),
+    "decimal points": lambda text: re.sub(r"\t(\d+)\b", r"\t\1.0", text),
+    "a line separator in a cell": each_line(lambda line: line + "\tsee\u2028above"),
+    "carriage returns alone": lambda text: text.replace("\n", "\r"),
     "quoted": each_line(lambda line: '"' + line.replace("\t", '","') + '"'),
 }
 
@@ -42,6 +47,7 @@ def test_files_as_people_save_them(suite, form):
         ("stride", "strides", "line 1: .* lacks stride"),
         ("dilation", "dilation\tN", "line 1: the header has n more than once"),
         ("\t16\t", "\t1.024\t", "line 2: c is '1.024'"),
+        ("\t16\t", "\t2.000\t", "line 2: c is '2.000'"),
         ("\t16\t", "\t\t", "line 2: it has no value for c"),
         ("\t16\t", "\t16\t16\t", "line 2: it has 13 cells, but the header has 12"),
         ("wide\t3", "\n\nwide\t0", "line 4: count is '0'"),
