@@ -147,12 +147,15 @@ def _call(module, pass_, x, w, dy, options):
     return module.conv_backward_weight(x, dy, w.shape, **options)
 
 
-def run_python(*arguments, **environment):
-    """Runs a fresh interpreter on the pyconv under test, and returns what it printed."""
+def run_python(*arguments, under=(), **environment):
+    """Runs a fresh interpreter on the pyconv under test, and returns what it printed.
+
+    `under` is a command that starts it.
+    """
     path = os.pathsep.join([str(Path(pyconv.__file__).parents[1]), str(ROOT / "tests")])
     inherited = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     done = subprocess.run(
-        [sys.executable, "-P", *arguments],
+        [*under, sys.executable, "-P", *arguments],
         env={**inherited, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1", **environment},
         capture_output=True,
         text=True,

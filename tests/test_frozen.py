@@ -23,6 +23,31 @@ def test_a_snapshot_does_not_follow_its_source_and_cannot_be_written():
         np.asarray(frozen).flags.writeable = True
 
 
+def test_a_snapshot_is_packed_only_once():
+    """Its values are wiped behind its back, and only the packed form still has them."""
+    layer = Layer((1, 32, 8, 8), (32, 32, 3, 3), layout="NHWC")
+    frozen = pyconv.freeze(layer.w)
+    want = layer.check("forward", w=frozen)
+    values = np.asarray(frozen).base
+    values.flags.writeable = True
+    values[...] = 0
+    assert_same_bits(layer.run("forward", w=frozen), want)
+    handle, results = layer.bound()
+    handle.bind(weight=frozen)
+    handle.execute("forward")
+    assert_same_bits(results["forward"], want)
+
+
+@pytest.mark.parametrize("groups", [1, 32])
+def test_an_empty_batch_does_not_spoil_a_snapshot(groups):
+    layer = Layer((1, 32, 8, 8), (32, 32 // groups, 3, 3), groups=groups)
+    for pass_ in PASSES[:2]:
+        for config in layer.configs(pass_):
+            given = {"w": pyconv.freeze(layer.w), "config": config}
+            layer.run(pass_, x=layer.x[:0], dy=layer.dy[:0], out=None, **given)
+            layer.check(pass_, **given)
+
+
 def test_freeze_refuses_complex():
     with pytest.raises(TypeError, match="complex"):
         pyconv.freeze(np.ones(3, complex))

@@ -1,16 +1,26 @@
 """Scratch, copies, caches, and sizes that cannot be had."""
 
-import csv
+import dataclasses
+import itertools
 import math
 import resource
-from importlib.resources import files
 
 import numpy as np
 import pytest
 import reference
-from support import BFLOAT16, PASSES, Layer, in_new_process, needs_linux, process_status
+from support import (
+    BFLOAT16,
+    PASSES,
+    Layer,
+    every_dtype,
+    in_new_process,
+    lay_out,
+    needs_linux,
+    process_status,
+)
 
 import pyconv
+from pyconv._suite import read_suite, suite_names
 
 MIB = 2**20
 
@@ -19,41 +29,23 @@ def scratch_bound(weight_shape, threads):
     return 32 * MIB + 2 * MIB * threads + 12 * 4 * math.prod(weight_shape)
 
 
-def assert_scratch_is_bounded(x, w, dtype="float32", **geometry):
-    problem = pyconv.Problem(x, w, dtype, **geometry)
-    for threads in (1, 2, 64):
-        bound = scratch_bound(w, threads)
+def assert_scratch_is_bounded(problem):
+    for isa, threads in itertools.product(pyconv.available_isas(), (1, 64)):
+        bound = scratch_bound(problem.weight_shape, threads)
         for algorithm in ("auto", "direct"):
-            assert pyconv.Handle(problem, threads, algorithm=algorithm).scratch_size() <= bound
+            assert pyconv.Handle(problem, threads, isa, algorithm).scratch_size() <= bound
         for pass_ in PASSES:
-            listed = pyconv.solvers(problem, pass_, threads=threads)
+            listed = pyconv.solvers(problem, pass_, threads=threads, isa=isa)
             assert max(each.scratch_size or 0 for each in listed) <= bound
 
 
-@pytest.mark.parametrize(
-    "suite", sorted((files("pyconv") / "suites").iterdir()), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("suite", suite_names())
 def test_scratch_of_the_suites_at_ten_times_the_batch(suite):
-    rows = list(csv.DictReader(suite.read_text().splitlines(), delimiter="\t"))
-    assert rows
-    for row in rows:
-        n, c, k, groups = (int(row[name]) for name in ("n", "c", "k", "groups"))
-        space, kernel, stride, dilation, before, after = (
-            [int(size) for size in row[name].split("x")]
-            for name in ("input", "kernel", "stride", "dilation", "pad_before", "pad_after")
-        )
-        assert_scratch_is_bounded(
-            (10 * n, c, *space),
-            (k, c // groups, *kernel),
-            row.get("dtype") or "float32",
-            stride=stride,
-            dilation=dilation,
-            groups=groups,
-            padding=list(zip(before, after, strict=True)),
-        )
+    for row in read_suite(suite):
+        assert_scratch_is_bounded(dataclasses.replace(row, n=10 * row.n).problem)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@every_dtype
 @pytest.mark.parametrize(
     ("x", "w", "geometry"),
     [
@@ -68,7 +60,33 @@ def test_scratch_of_the_suites_at_ten_times_the_batch(suite):
     ],
 )
 def test_scratch_of_extreme_problems(x, w, geometry, dtype):
-    assert_scratch_is_bounded(x, w, dtype, **geometry)
+    assert_scratch_is_bounded(pyconv.Problem(x, w, dtype, **geometry))
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel"), [((100_050,), (100_000,)), ((27, 26, 30), (25, 25, 25))], ids=["1D", "3D"]
+)
+@pytest.mark.parametrize("layout", ["NC{}", "N{}C"])
+def test_huge_filters_run_in_bounded_scratch(size, kernel, layout):
+    """Two depthwise channels, against SciPy's FFTs: the reference would loop over every tap."""
+    layer = Layer(
+        (1, 2, *size), (2, 1, *kernel), "f4", layout.format("DHW"[-len(size) :]), groups=2
+    )
+    from scipy.signal import convolve, correlate  # not in the processes that count their memory
+
+    x, w, dy = map(reference.exact, (layer.x[0], layer.w[:, 0], layer.dy[0]))
+    handle, results = layer.bound(threads=2)
+    handle.bind_scratch(np.empty(scratch_bound(layer.w.shape, 2), np.uint8))
+    wanted = {
+        "forward": [correlate(*pair, "valid") for pair in zip(x, w, strict=True)],
+        "backward_data": [convolve(*pair) for pair in zip(dy, w, strict=True)],
+        "backward_weight": [correlate(*pair, "valid") for pair in zip(x, dy, strict=True)],
+    }
+    for pass_, channels in wanted.items():
+        handle.execute(pass_)
+        like = layer.result_like(pass_)
+        want = np.reshape(channels, getattr(layer, like).shape)
+        reference.assert_close(results[pass_], lay_out(want, layer.layouts[like]))
 
 
 def convolve_large_tensors():

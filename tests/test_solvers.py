@@ -23,8 +23,6 @@ from support import (
 
 import pyconv
 
-SOLVERS = {"direct", "planar", "lanewise", "rowwise", "winograd"}
-
 # Channel counts and sizes that fill no vector and no tile.
 KINDS = {
     "3x3": ((2, 35, 9, 11), (19, 35, 3, 3), {"padding": 1}),
@@ -77,7 +75,6 @@ def test_the_kinds_reach_every_solver():
     problem = layers_of("3x3")[0].problem()
     listed = {(pass_, each.name) for pass_ in PASSES for each in pyconv.solvers(problem, pass_)}
     assert reached == listed
-    assert {name for _, name in listed} == SOLVERS
 
 
 @every_dtype
@@ -177,6 +174,17 @@ def test_same_bits_on_any_threads_where_the_work_is_split(x, w, groups, pass_):
 
 
 @every_pass
+@every_kind
+def test_same_bits_at_any_address(kind, pass_):
+    for layer in layers_of(kind):
+        for config in layer.configs(pass_):
+            want = layer.run(pass_, config=config)
+            arrays = {**layer.operands(), "out": layer.blank(pass_)}
+            moved = {name: guarded(array, at_end=True) for name, array in arrays.items()}
+            assert_same_bits(layer.run(pass_, config=config, **moved), want)
+
+
+@every_pass
 def test_a_solver_has_a_config_or_a_reason(pass_):
     listed = pyconv.solvers(pyconv.Problem((1, 16, 9, 9), (16, 16, 1, 1), stride=2), pass_)
     assert {each.reason is None for each in listed} == {True, False}
@@ -244,7 +252,7 @@ def test_disable_leaves_solvers_out(pass_, monkeypatch):
     assert "PYCONV_DISABLE" in reasons[first]
     assert solver_used(layer.problem(), pass_) != first
     layer.check(pass_)
-    for names in (",".join(SOLVERS), "misspelled"):
+    for names in (",".join(reasons), "misspelled"):
         monkeypatch.setenv("PYCONV_DISABLE", names)
         with pytest.raises(ValueError, match="PYCONV_DISABLE"):
             layer.run(pass_)

@@ -5,7 +5,10 @@ import ctypes
 import multiprocessing
 import os
 import platform
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +28,7 @@ from pyconv._pyconv import describe_cpu
 
 needs_openmp = pytest.mark.skipif(not describe_cpu()["openmp"], reason="built without OpenMP")
 
+CGROUPS = "/sys/fs/cgroup"
 # Where fenv_t has its flush-to-zero bit: the index of a 32-bit word, and a mask.
 FLUSH_BIT = {"x86_64": (7, 1 << 15), "aarch64": (0, 1 << 24)}
 
@@ -110,6 +114,24 @@ def narrow_the_affinity():
 @needs_linux
 def test_the_default_follows_the_affinity():
     in_new_process(narrow_the_affinity)
+
+
+def limit_with_a_quota():
+    Path(CGROUPS, "cpu.max").write_text("50000 100000\n")
+    expect_default(1)
+
+
+@needs_linux
+@needs_openmp
+def test_the_default_follows_the_cgroup_quota():
+    """In a mount namespace of its own, where an empty folder stands in for the cgroups."""
+    mock = f'mount -t tmpfs none {CGROUPS} && exec "$@"'
+    under = ["unshare", "--map-root-user", "--mount", "sh", "-c", mock, "sh"]
+    if pyconv.get_num_threads() == 1 or "0::" not in Path("/proc/self/cgroup").read_text():
+        pytest.skip("needs two cores and cgroups of version 2")
+    if not shutil.which("unshare") or subprocess.run([*under, "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
+    in_new_process(limit_with_a_quota, under=under)
 
 
 def limit_with_threadpoolctl():
