@@ -43,10 +43,8 @@ def fused_and_apart(args: Namespace, workload: Workload, outputs: int) -> Times:
 def main(args: Namespace) -> int:
     ones, projections = (1, 1), {}
     for c, size, stride, outputs in BLOCKS:
-        name, per_axis = (
-            f"{c}to{outputs}at{size}s{stride}",
-            ((size, size), (3, 3), (stride, stride)),
-        )
+        name = f"{c}to{outputs}at{size}s{stride}"
+        per_axis = (size, size), (3, 3), (stride, stride)
         projections[Row(name, 1, args.batch, c, c, c, *per_axis, ones, ones, ones)] = outputs
 
     def measure(row: Row) -> Measured:
