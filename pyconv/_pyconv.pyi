@@ -59,7 +59,7 @@ class Launch:
     """A pass on unblocked tensors of which only the addresses change from call to call."""
 
     def __init__(
-        self, engine: Engine, pass_: int, dtype: DType, strides: dict[int, Sequence[int]]
+        self, engine: Engine, pass_: int, dtype: DType, strides: dict[int, tuple[int, ...]]
     ) -> None:
         """`strides` are by slot, and count elements."""
 
@@ -90,8 +90,14 @@ class BaseCall:
 
     def run(self) -> list[Array]: ...
 
-def environment_key() -> object:
-    """Changes when one of the variables that steer planning does."""
+def aligned_empty(
+    size: int, alignment: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+) -> Array:
+    """An array from the first aligned address of `size` new bytes, which must have room for it."""
+
+def options_key(*options: object) -> object:
+    """Equal only for the same options under the same PYCONV_ variables. A list is the same as
+    its tuple, but 1.0 is not the same as 1."""
 
 def output_size(geometry: Geometry) -> tuple[int, ...]: ...
 def isa_obstacles() -> dict[str, str | None]:

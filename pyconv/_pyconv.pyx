@@ -267,26 +267,37 @@ cdef class PooledMemory:
         c.pool_give(c.POOL_RESULTS, self.data)
 
 
+cdef array_at(void *data, owner, tuple shape, tuple strides, cnp.dtype dtype):
+    """With NULL for `data`, NumPy allocates."""
+    cdef cnp.npy_intp[MAX_AXES] sizes, steps
+    for axis in range(len(shape)):
+        sizes[axis], steps[axis] = shape[axis], strides[axis]
+    Py_INCREF(dtype)  # the array takes a reference over
+    array = PyArray_NewFromDescr(
+        &PyArray_Type, dtype, len(shape), sizes, steps, data,
+        cnp.NPY_ARRAY_WRITEABLE if data else 0, NULL)
+    if data:
+        cnp.set_array_base(array, owner)
+    return array
+
+
 cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
     """A dense array whose memory, unless it is small, is aligned and, if large, touched before."""
-    cdef cnp.npy_intp[MAX_AXES] sizes, steps
     cdef size_t size = dtype.itemsize
-    cdef int axes = len(shape)
     cdef PooledMemory memory = PooledMemory.__new__(PooledMemory)
-    for axis in range(axes):
-        sizes[axis], steps[axis] = shape[axis], strides[axis]
-        size *= sizes[axis]
+    for length in shape:
+        size *= <size_t>length
     if size >= POOLED_BYTES:
         memory.data, memory.size = c.pool_take(c.POOL_RESULTS, size), size
         if not memory.data:
             raise MemoryError(f"could not allocate {size} bytes for a result of shape {shape}")
-    Py_INCREF(dtype)  # the array takes a reference over
-    array = PyArray_NewFromDescr(
-        &PyArray_Type, dtype, axes, sizes, steps, memory.data,
-        cnp.NPY_ARRAY_WRITEABLE if memory.data else 0, NULL)
-    if memory.data:
-        cnp.set_array_base(array, memory)
-    return array
+    return array_at(memory.data, memory, shape, strides, dtype)
+
+
+def aligned_empty(cnp.npy_intp size, size_t alignment, tuple shape, tuple strides, cnp.dtype dtype):
+    cdef cnp.ndarray block = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
+    cdef char *data = cnp.PyArray_BYTES(block)
+    return array_at(data + (-<size_t>data & (alignment - 1)), block, shape, strides, dtype)
 
 
 # All that a signature depends on, written so that different calls never read the same.
@@ -317,13 +328,6 @@ cdef inline void put_environment(Key *key) noexcept:
     put_variable(key, "PYCONV_MAX_ISA")
     put_variable(key, "PYCONV_DISABLE")
     put_variable(key, "PYCONV_TUNING_FILE")
-
-
-def environment_key():
-    cdef Key key
-    key.length = 0
-    put_environment(&key)
-    return key.text[:key.length] if key.length <= KEY_BYTES else object()
 
 
 cdef inline void put_dtype(Key *key, cnp.dtype dtype) noexcept:
@@ -360,6 +364,14 @@ cdef int put_option(Key *key, value) except -1:
     else:
         key.length += KEY_BYTES
     return 0
+
+
+def options_key(*options):
+    cdef Key key
+    key.length = 0
+    put_option(&key, options)
+    put_environment(&key)
+    return key.text[:key.length] if key.length <= KEY_BYTES else object()
 
 
 cdef bint is_usable(array, dtype, int flags):
