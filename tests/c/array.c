@@ -83,6 +83,15 @@ array array_of(pyconv_dtype type, const int64_t size[5], layout how, int blockab
   return a;
 }
 
+void array_broadcast(array *a, int axis) {
+  if (!a->elements || a->size[axis] == 1 || (axis < 2 && a->tensor.blocks[axis][0].size)) return;
+  int64_t step[5] = {0};
+  step[axis] = 1;
+  a->copies = a->size[axis], a->apart = element_of(a, step);
+  a->tensor.strides[axis] = 0;
+  if (axis < 2) a->offsets[axis] = offsets_along(a, axis);
+}
+
 /* ---- Elements ----------------------------------------------------------- */
 
 static void index_within(const int64_t size[5], int64_t element, int64_t index[5]) {

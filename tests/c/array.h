@@ -28,10 +28,14 @@ typedef struct array {
   double *values;   /* element i has values[i % PERIOD], */
   int64_t poisoned; /* except this one, which has `poison`; -1 for none */
   double poison;
+  int64_t copies, apart; /* so many elements, this far apart, share their memory; 0 for none */
 } array;
 
 /* `blockable` counts the channel axes: 0, 1 (the second axis) or 2. Touches no element. */
 array array_of(pyconv_dtype type, const int64_t size[5], layout how, int blockable);
+
+/* Gives an axis stride 0, unless it is blocked. For an input, before its values are drawn. */
+void array_broadcast(array *a, int axis);
 
 /* Draws the values, and `array_write` stores them, with `filler` bytes everywhere else. */
 void array_draw(array *a);
@@ -44,7 +48,14 @@ static inline int64_t element_of(const array *a, const int64_t i[5]) {
   return (((i[0] * a->size[2] + i[2]) * a->size[3] + i[3]) * a->size[4] + i[4]) * a->size[1] + i[1];
 }
 
+/* Of those that share their memory, the one whose value it holds: the last to be written. */
+static inline int64_t last_copy(const array *a, int64_t element) {
+  return a->copies ? element + (a->copies - 1 - element / a->apart % a->copies) * a->apart
+                   : element;
+}
+
 static inline double array_value(const array *a, int64_t element) {
+  element = last_copy(a, element);
   return element == a->poisoned ? a->poison : a->values[(uint64_t)element % PERIOD];
 }
 

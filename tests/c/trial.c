@@ -122,13 +122,23 @@ static void add_fused_operands(trial *t, layout usual) {
     add_tensor(t, PYCONV_RESIDUAL, own_or_wide(type), one_in(3) ? random_layout() : usual);
 }
 
+static void broadcast_some_inputs(trial *t) {
+  for (pyconv_slot slot = 0; slot < PYCONV_SLOTS; slot++) {
+    array a = t->op.arrays[slot];
+    const bool written = is_result(t, slot) || a.tensor.data == t->tensors[PYCONV_OUTPUT].data;
+    if (!a.tensor.data || written || !one_in(2)) continue;
+    array_broadcast(&a, (int)between(0, 4));
+    attach(t, slot, a);
+  }
+}
+
 /* One NaN or infinity. The weight gradient gets it on the side that is padded, since what padding
  * times an infinity gives is not specified. */
 static void poison(trial *t) {
   const bool on_dy = t->pass == PYCONV_BACKWARD_WEIGHT && t->problem.transposed;
   array *a = &t->op.arrays[needed[t->pass][on_dy]];
   if (!a->elements) return;
-  a->poisoned = between(0, a->elements - 1);
+  a->poisoned = last_copy(a, between(0, a->elements - 1));
   a->poison = t->problem.activation || one_in(2) ? NAN : INFINITY;
 }
 
@@ -149,6 +159,7 @@ void trial_randomize(trial *t, const isa *isa, pyconv_problem p, int64_t effort)
   if (pass == PYCONV_FORWARD) add_fused_operands(t, usual);
   if (pass == PYCONV_BACKWARD_WEIGHT && one_in(2))
     add_tensor(t, PYCONV_GRAD_BIAS, own_or_wide(p.dtype), random_layout());
+  if (one_in(4)) broadcast_some_inputs(t);
   if (one_in(5)) poison(t);
   trial_fill(t, effort);
 }
