@@ -2,6 +2,7 @@
 
 _modules, _functional -> _routing -> _ops: _vmap -> _autograd -> _cpu or _cuda
                             |
+                            +-> _autograd -> _cpu, past the dispatcher where _eager allows
                             +-> PyTorch's own op, for what pyconv does not serve
 """
 

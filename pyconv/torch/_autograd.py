@@ -18,7 +18,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from ._ops import Gradients, convolution, convolution_backward, library
+from . import _cpu, _ops
+from ._eager import is_eager, is_recording
+from ._ops import Gradients
 
 
 def _below_autograd(op: Callable[..., Any], *arguments: Any) -> Any:
@@ -97,7 +99,11 @@ def _crossed_gradients(
     return _gradients(ctx, dy, x if tx is None else tx, w if tw is None else tw, needs)
 
 
-class Convolution(_SingleLevelFunction):
+class _Function(_SingleLevelFunction):
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
+
+class Convolution(_Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, settings: Any) -> Any:
         y = _record(ctx, convolution, (x, w), x, w, bias, *settings)
@@ -115,7 +121,7 @@ class Convolution(_SingleLevelFunction):
             return _output_tangent(ctx, x, w, tangents[:3], ctx.output_shape)
 
 
-class ConvolutionGradients(_SingleLevelFunction):
+class ConvolutionGradients(_Function):
     @staticmethod
     def forward(ctx: Any, dy: Tensor, x: Tensor, w: Tensor, rest: Any) -> Any:
         ctx.needs, *ctx.settings = rest
@@ -137,19 +143,29 @@ class ConvolutionGradients(_SingleLevelFunction):
             return tuple(map(_sum, zip(through_dy, crossed, strict=True)))
 
 
-def _register(op: Callable[..., Any], function: Any) -> None:
-    def kernel(*arguments: Any) -> Any:
+def _operator(op: Any, function: Any, cpu_kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Registers the derivatives of `op`, and returns `op` with a way round the dispatcher."""
+
+    def autograd_kernel(*arguments: Any) -> Any:
         tensors = arguments[:3]
-        recording = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
-        if not recording and forward_ad._current_level < 0:
-            return _below_autograd(op, *arguments)
+        if not is_recording(*tensors):
+            return _below_autograd(call, *arguments)
         if not torch._C._are_functorch_transforms_active():
             return function.apply(*tensors, arguments[3:])
         with enable_single_level_autograd_function():
             return function.apply(*tensors, arguments[3:])
 
-    library.impl(op, kernel, "Autograd")
+    def call(*arguments: Any) -> Any:
+        tensors = arguments[:3]
+        if not is_eager(*tensors):
+            return op(*arguments)
+        if is_recording(*tensors):
+            return function.apply(*tensors, arguments[3:])
+        return cpu_kernel(*arguments)
+
+    _ops.library.impl(op, autograd_kernel, "Autograd")
+    return call
 
 
-_register(convolution, Convolution)
-_register(convolution_backward, ConvolutionGradients)
+convolution = _operator(_ops.convolution, Convolution, _cpu.forward)
+convolution_backward = _operator(_ops.convolution_backward, ConvolutionGradients, _cpu.backward)

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import _cuda
+from . import _cpu, _cuda
+from ._autograd import convolution
+from ._eager import PLAIN, is_inference
 from ._memory import DTYPES
-from ._ops import Settings, convolution
+from ._ops import Settings
 
 PerAxis = int | Sequence[int]
 _Operands = tuple[Tensor, Tensor, Tensor | None]
@@ -21,16 +23,13 @@ _TRANSPOSES: Sequence[Callable[..., Tensor]] = (
     F.conv_transpose3d,
 )
 
-# A subclass, such as a sharded or a symbolic tensor, knows aten's operators and not pyconv's.
-_PLAIN = (Tensor, torch.nn.Parameter)
-
 
 def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN and tensor.layout == torch.strided and not tensor.is_nested
+    return type(tensor) in PLAIN and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def _is_on_gpu(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN and tensor.is_cuda
+    return type(tensor) in PLAIN and tensor.is_cuda
 
 
 def _are_alike(a: Tensor, b: Tensor) -> bool:
@@ -58,11 +57,11 @@ def _operands(x: Tensor, w: Tensor, bias: Tensor | None) -> _Operands | None:
     return (x, w, bias) if alike and x.dtype in DTYPES and x.numel() and w.numel() else None
 
 
-def _per_axis(name: str, value: Any, rank: int) -> Sequence[int]:
+def _per_axis(name: str, value: Any, rank: int) -> tuple[int, ...]:
     if not isinstance(value, (tuple, list)):
         return (value,) * rank
     if len(value) == rank:
-        return value
+        return tuple(value)
     if len(value) != 1:
         raise RuntimeError(f"{name} is {value}, but needs one entry for each of the {rank} axes")
     return (value[0],) * rank
@@ -121,6 +120,10 @@ def conv(
 ) -> Tensor:
     # A model that launches GPU kernels as fast as it can would feel any more than this.
     on_gpu = _is_on_gpu(x)
+    if not on_gpu and is_inference(x, w, bias):
+        y = _cpu.repeat_forward(x, w, bias, stride, padding, dilation, False, (0,) * rank, groups)
+        if y is not None:
+            return y
     hopeless = on_gpu and not _cuda.may_win(x, w, _per_axis("stride", stride, rank), groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:

@@ -94,17 +94,17 @@ def test_memory_formats_are_pytorchs(dtype, name, x_order, w_order):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_tensors_pass_without_copies(dtype, monkeypatch):
-    seen, call = {}, _cpu.Call
-
-    def spy(pass_, arrays, *rest):
-        seen.update({name: array.ctypes.data for name, array in arrays.items()})
-        return call(pass_, arrays, *rest)
-
-    monkeypatch.setattr(_cpu, "Call", spy)
+    seen = []
+    monkeypatch.setattr(_cpu, "Launch", lambda *_: lambda *addresses: seen.append(addresses))
+    monkeypatch.setattr(_cpu, "SIGNATURES", {})
+    monkeypatch.setattr(_cpu, "remember", lambda *_: None)
     x = channels_last(torch.randn(2, 4, 9, 9).to(dtype))[:, :, 1:-1, ::2]
     w = torch.randn(5, 4, 3, 3).to(dtype)
-    y = pyconv.torch.conv2d(x, w)
-    assert seen == {"x": x.data_ptr(), "w": w.data_ptr(), "out": y.data_ptr()}
+    y = pyconv.torch.conv2d(x.requires_grad_(), w.requires_grad_())
+    dy = with_gaps(torch.ones_like(y))
+    dx, dw = torch.autograd.grad(y, (x, w), dy)
+    passes = [(y, x, w), (dw, x, w, dy), (dx, x, w, dy)]
+    assert seen == [tuple(tensor.data_ptr() for tensor in tensors) for tensors in passes]
 
 
 def test_storage_stays_resizable():
@@ -185,6 +185,13 @@ def test_bad_arguments_raise_runtime_error(name, shapes, options, message):
         getattr(F, name)(*tensors, **options)
     with pytest.raises(RuntimeError, match=message):
         getattr(pyconv.torch, name)(*tensors, **options)
+
+
+@pytest.mark.parametrize("options", [{"padding": [(1, 2)]}, {"stride": 2.0}, {"groups": True}])
+@pytest.mark.parametrize("library", [F, pyconv.torch])
+def test_settings_that_are_no_integers(library, options):
+    with pytest.raises(TypeError):
+        library.conv1d(torch.ones(1, 2, 5), torch.ones(4, 2, 3), **options)
 
 
 def test_mixed_types_get_pytorchs_error():

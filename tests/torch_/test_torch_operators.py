@@ -82,6 +82,13 @@ def test_only_the_gradients_needed_are_computed(needs, others_require_grad):
     torch.testing.assert_close(got, torch.autograd.grad(theirs(*tensors).square().sum(), wanted))
 
 
+def test_changing_a_list_of_settings_does_not_reach_backward():
+    x, w, stride = torch.ones(1, 1, 4), torch.ones(1, 1, 1, requires_grad=True), [2]
+    y = pyconv.torch.conv1d(x, w, stride=stride)
+    stride[0] = 1
+    assert torch.autograd.grad(y.sum(), w)[0].item() == 2
+
+
 def test_changing_a_saved_tensor_is_caught():
     function, _, (x, w, _) = layer("conv2d")
     y = function(x, w.requires_grad_())
@@ -157,6 +164,15 @@ def test_compile_once_for_every_size():
         torch.testing.assert_close(results(compiled, x), results(model, x))
 
 
+def test_compiled_autograd():
+    model, x = small_network(), images()
+    converted = converted_copy(model)
+    loss = converted(x).square().sum()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="eager")()
+    torch.testing.assert_close([each.grad for each in converted.parameters()], results(model, x)[1])
+
+
 def test_compile_under_autocast():
     model, x = converted_copy(small_network().float()), images().float()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
@@ -181,3 +197,21 @@ def test_captured_models_do_not_need_pyconv(capture):
     captured = capture(converted_copy(model), x)
     assert who_runs(captured, x) == {"aten"}
     torch.testing.assert_close(captured(x), model(x))
+
+
+def test_the_operators_check_their_own_arguments():
+    x, w, ops = torch.ones(2, 2, 5), torch.ones(3, 2, 3), torch.ops.pyconv
+    settings = ([1], [0], [1], False, [0], 1)
+    with pytest.raises(RuntimeError, match=r"weight is torch\.float16"):
+        ops.convolution(x, w.half(), None, *settings)
+    with pytest.raises(RuntimeError, match=r"grad_output has shape \(2, 3, 4\)"):
+        ops.convolution_backward(torch.ones(2, 3, 4), x, w, [True] * 3, *settings)
+
+
+def test_the_operators_take_an_empty_batch():
+    x, w, ops = torch.ones(0, 2, 5), torch.ones(3, 2, 3), torch.ops.pyconv
+    settings = ([1], [0], [1], False, [0], 1)
+    y = ops.convolution(x, w, None, *settings)
+    assert y.shape == (0, 3, 3)
+    got = ops.convolution_backward(y, x, w, [True] * 3, *settings)
+    torch.testing.assert_close(got, (x, torch.zeros_like(w), torch.zeros(3)))
