@@ -7,9 +7,12 @@ Two machines, the same command on each:
 """
 
 import argparse
-import gc
 
 import torch
+
+# If PyTorch imports this after init_process_group, it keeps the group alive past its destruction.
+# A gloo thread that is still releasing a tensor as Python exits then aborts the process.
+import torch.distributed.nn
 from sklearn.datasets import load_digits
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -62,8 +65,6 @@ def main() -> None:
     epochs = parser.parse_args().epochs
     distributed.init_process_group("gloo")
     train(epochs)
-    # A gloo thread that still holds a tensor when Python exits can abort the process.
-    gc.collect()
     distributed.barrier()
     distributed.destroy_process_group()
 

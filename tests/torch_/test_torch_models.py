@@ -106,9 +106,20 @@ def test_the_fine_tuning_example_learns(tmp_path):
     assert losses[-1] < losses[0] / 2
 
 
+# A gloo thread that outlives the script aborts the process, but only now and then, and under load.
+RUN_AND_LOOK_FOR_THREADS = """
+import pathlib, runpy
+runpy.run_path({script!r}, run_name="__main__")
+names = [file.read_text() for file in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert "pt_gloo_runloop\\n" not in names, names
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_the_distributed_example_learns_under_torchrun():
+def test_the_distributed_example_learns_under_torchrun(tmp_path):
+    script = tmp_path / "rank.py"
+    script.write_text(RUN_AND_LOOK_FOR_THREADS.format(script=str(EXAMPLES / "torch_ddp.py")))
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous]
-    losses = losses_of(*torchrun, EXAMPLES / "torch_ddp.py", "--epochs", "2")
+    losses = losses_of(*torchrun, script, "--epochs", "2")
     assert losses[-1] < losses[0] / 2

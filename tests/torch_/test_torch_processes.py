@@ -10,6 +10,7 @@ import pytest
 pytest.importorskip("torch")
 
 import torch
+import torch.distributed.nn  # before there is a group: see examples/torch_ddp.py
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
@@ -102,6 +103,7 @@ def train_rank(rank, model, x, folder):
         replica.zero_grad()
         replica(x.chunk(2)[rank]).square().mean().backward()
     torch.save([each.grad for each in replica.parameters()], folder / f"{rank}.pt")
+    del replica
     distributed.barrier()
     distributed.destroy_process_group()
 
