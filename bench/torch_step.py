@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+from harness import CAP_VARIABLES, CAPS
 from rich.console import Console
 from rich.table import Table
 from torch import Tensor, nn
@@ -31,15 +32,6 @@ MEMORY_STEPS = 3
 # glibc keeps freed tensors resident in its heap, by an amount that changes from run to run.
 # With a fixed threshold it returns each at once, which leaves the memory that is in use.
 PEAKS = {"in_use": {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}, "resident": {}}
-
-# pyconv's names as oneDNN, MKL and ATen spell them.
-CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "MKL_ENABLE_INSTRUCTIONS", "ATEN_CPU_CAPABILITY")
-CAPS = {
-    "avx2": ("AVX2", "AVX2", "avx2"),
-    "avx512": ("AVX512_CORE", "AVX512", "avx512"),
-    "avx512_bf16": ("AVX512_CORE_BF16", "AVX512_E3", "avx512"),
-    "amx": ("AVX512_CORE_AMX", "AVX512_E4", "avx512"),
-}
 
 
 class Residual(nn.Module):

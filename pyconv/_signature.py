@@ -66,8 +66,8 @@ class Signature(NamedTuple):
     doubtful: Geometry | None  # if it has doubts, which only the values can settle
 
 
-# By a key that _pyconv.BaseCall makes; pyconv.torch keeps its own here too, so that tuning drops
-# them all. Each takes a few kilobytes, whatever the problem's size.
+# By a key that _pyconv.BaseCall makes; pyconv.torch and pyconv.gpu keep theirs here too, so that
+# tuning drops them all. Each takes a few kilobytes, whatever the problem's size.
 SIGNATURES: dict[object, Any] = {}
 MAX_SIGNATURES = 2048
 

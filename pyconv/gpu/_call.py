@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._signature import SIGNATURES, remember
 from ._launch import Plan, Tensors
 from ._signature import DTYPES, Signature, check_dtype, signature_of
-
-SIGNATURES: dict[object, Signature] = {}
-_MAX_SIGNATURES = 4096
 
 
 def tf32_allowed() -> bool:
@@ -80,11 +78,9 @@ def signature_for(pass_: str, tensors: Tensors, shape: Any, options: tuple[Any, 
     tf32 = described[0][3] == torch.float32 and tf32_allowed()
     # As text, lists can be part of a key, and 1.0 does not pass for 1.
     key = (pass_, tf32, repr((shape, options)), *described)
-    signature = SIGNATURES.get(key)
+    signature: Signature | None = SIGNATURES.get(key)
     if signature is None:
-        if len(SIGNATURES) >= _MAX_SIGNATURES:
-            SIGNATURES.clear()
-        signature = SIGNATURES[key] = signature_of(pass_, described, shape, tf32, *options)
+        remember(key, signature := signature_of(pass_, described, shape, tf32, *options))
     return signature
 
 

@@ -7,12 +7,12 @@ import math
 from collections.abc import Iterable
 
 from ._config import Config
-from ._depthwise import largest_divisor, piece_of
 from ._launch import Chip
-from ._nest import Nest, ceil_div
+from ._nest import Nest, ceil_div, largest_divisor
 from ._pack import runs_of
 from ._planner import can_fold, can_run, is_depthwise
 from ._regroup import regroup
+from ._strips import piece_of
 
 _SIDES = (16, 32, 64, 128)
 

@@ -35,13 +35,9 @@ from ._view import INT32_LIMIT, View, below, digits, filter_view, load, store, v
 
 
 @dataclass(frozen=True)
-class Product:
-    source: View
-    weight: View
-    finish: Finish
-    window: Window
-    transposed: bool
-    points: int
+class Tiling:
+    """What this product shares with the weight gradient's."""
+
     bundles: int
     merge: int
     c: int  # of one bundle
@@ -49,9 +45,24 @@ class Product:
     rows: int
     columns: int
     depth: int
+    tf32: bool
+
+
+def tiling_of(nest: Nest, config: Config) -> Tiling:
+    merge, tile = config.merge, (config.rows, config.columns, config.depth)
+    return Tiling(nest.groups // merge, merge, nest.c * merge, nest.k * merge, *tile, nest.tf32)
+
+
+@dataclass(frozen=True)
+class Product(Tiling):
+    source: View
+    weight: View
+    finish: Finish
+    window: Window
+    transposed: bool
+    points: int
     flat: bool  # a step of the sum runs on from one tap's channels into the next's
     along_pixels: bool  # neighbouring threads load neighbouring pixels, not channels
-    tf32: bool
     wide: bool
     runs: Triple  # of a folded filter
     run_k: int  # channels of each pixel in a run
@@ -207,25 +218,19 @@ def _product(given: Nest, nest: Nest, config: Config, runs: Triple) -> Product:
     else:
         targets = [target_walk(axis, nest.transposed) for axis in nest.axes]
     source, points = view_of(nest.source, walks), point_count(nest.n, walks)
-    c, k = nest.c * config.merge, nest.k * config.merge
+    tiling = tiling_of(nest, config)
+    c, k = tiling.c, tiling.k
     padded = ceil_div(c, config.depth) * config.depth
     return Product(
+        **vars(tiling),
         source=source,
         weight=filter_view(nest.weight, nest.kernel),
         finish=finish_of(nest, targets),
         window=Window(tuple(phased(axis, nest.transposed) for axis in nest.axes)),
         transposed=nest.transposed,
         points=points,
-        bundles=nest.groups // config.merge,
-        merge=config.merge,
-        c=c,
-        k=k,
-        rows=config.rows,
-        columns=config.columns,
-        depth=config.depth,
         flat=nest.taps > 1 and 8 * padded > 9 * c,
         along_pixels=not nest.source.channels_last and walks[2].step == 1,
-        tf32=nest.tf32,
         wide=source.wide or max(points, c * nest.taps, max(c, k) * nest.groups) >= INT32_LIMIT,
         runs=runs,
         run_k=given.k,

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 
 from ._config import Config
-from ._gemm import multiply_add
+from ._gemm import Tiling, multiply_add, tiling_of
 from ._interpreter import inline
 from ._launch import Chip, Launch, Plan
 from ._nest import Nest, Triple, ceil_div
@@ -25,7 +25,7 @@ from ._view import INT32_LIMIT, View, below, digits, load, store, view_of, widen
 
 
 @dataclass(frozen=True)
-class WeightProduct:
+class WeightProduct(Tiling):
     x: View
     dy: View
     split: Split
@@ -33,15 +33,7 @@ class WeightProduct:
     dilation: Triple
     pad: Triple
     pixels: int
-    bundles: int
-    merge: int
-    c: int  # of one bundle
-    k: int
-    rows: int
-    columns: int
-    depth: int
     along_pixels: bool  # x is loaded one element at a time: a thread then locates few pixels
-    tf32: bool
     wide: bool
 
     @property
@@ -93,13 +85,15 @@ def weight_gemm(x, dy, result, p: tl.constexpr):
 
 def plan_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
     nest, parts = regroup(given) if config.fold else (given, None)
-    c, k, bundles = nest.c * config.merge, nest.k * config.merge, nest.groups // config.merge
+    tiling = tiling_of(nest, config)
+    c, k, bundles = tiling.c, tiling.k, tiling.bundles
     tiles = bundles * ceil_div(k, config.rows) * ceil_div(c * nest.taps, config.columns)
     steps = ceil_div(nest.pixels, config.depth)
     split = split_of(nest, chip, tiles, steps, config.waves, direct=not parts)
     x = view_of(nest.source, [source_walk(axis, False) for axis in nest.axes])
     largest = max(2 * nest.pixels, c * nest.taps, max(c, k) * bundles)
     product = WeightProduct(
+        **vars(tiling),
         x=x,
         dy=view_of(nest.target, [target_walk(axis, False) for axis in nest.axes]),
         split=split,
@@ -107,15 +101,7 @@ def plan_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
         dilation=tuple(axis.dilation for axis in nest.axes),
         pad=tuple(axis.pad for axis in nest.axes),
         pixels=nest.pixels,
-        bundles=bundles,
-        merge=config.merge,
-        c=c,
-        k=k,
-        rows=config.rows,
-        columns=config.columns,
-        depth=config.depth,
         along_pixels=not nest.loads_vectors(c),
-        tf32=nest.tf32,
         wide=x.wide or largest >= INT32_LIMIT,
     )
     arguments = ("source", "target", split.tensor)

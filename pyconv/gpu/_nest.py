@@ -25,6 +25,10 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def largest_divisor(number: int, limit: int) -> int:
+    return max(each for each in range(1, max(limit, 1) + 1) if number % each == 0)
+
+
 @dataclass(frozen=True)
 class Axis:
     source: int = 1
@@ -128,6 +132,7 @@ def nest_of(
     tf32: bool,
     accumulate: bool,
     operands: Mapping[str, Operand],
+    float32_matrix: bool,
 ) -> Nest:
     backward = pass_ == "backward_data"
     c, k = (g.k, g.c) if backward else (g.c, g.k)
@@ -145,6 +150,6 @@ def nest_of(
         axes=(Axis(), Axis(), *axes)[-3:],
         transposed=backward != g.transposed,
         epilogue=Epilogue(g.activation, g.negative_slope, accumulate),
-        float32_matrix=False,
+        float32_matrix=float32_matrix,
         **operands,
     )

@@ -1,12 +1,14 @@
 """From a nest and a config to a plan."""
 
 from ._config import Config
-from ._depthwise import MAX_PIECE, piece_of, plan_depthwise, plan_depthwise_weights
+from ._depthwise import plan_depthwise
+from ._depthwise_weights import plan_depthwise_weights
 from ._gemm import plan_gemm
 from ._gemm_weights import plan_weight_gemm
 from ._launch import Chip, Plan
 from ._nest import Nest
 from ._regroup import can_regroup
+from ._strips import MAX_PIECE, piece_of
 
 
 def is_depthwise(nest: Nest) -> bool:

@@ -3,7 +3,6 @@
 Working it out takes far longer than a launch, so it is done once and cached.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -189,9 +188,9 @@ def signature_of(
         roles[name]: operand_of(g.layout_of(slots[name]), each.shape, each.strides)
         for name, each in tensors.items()
     }
-    nest, chip = nest_of(g, pass_, first.dtype, tf32, bool(accumulate), operands), chip_of(device)
-    if "matrix" in tensors:
-        nest = dataclasses.replace(nest, float32_matrix=tensors["matrix"].dtype == torch.float32)
+    float32_matrix = "matrix" in tensors and tensors["matrix"].dtype == torch.float32
+    nest = nest_of(g, pass_, first.dtype, tf32, bool(accumulate), operands, float32_matrix)
+    chip = chip_of(device)
     problem = _tuning_file.problem_key(g, is_channels_last(model, order))
     key = chip.name, "triton_tf32" if tf32 else "triton", problem
     plan = plan_of(nest, _config(nest, chip, key, config), chip) if nest.pixels else None

@@ -13,7 +13,8 @@ from triton.runtime.errors import OutOfResources
 from .. import _tuning_file
 from .._geometry import Geometry, Options
 from .._problem import Problem, geometry_in
-from ._call import SIGNATURES, run, signature_for
+from .._signature import SIGNATURES
+from ._call import run, signature_for
 from ._choice import candidates
 from ._config import Config
 from ._launch import Tensors, chip_of

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import _cpu, _cuda
+from . import _cpu
 from ._autograd import convolution
 from ._eager import PLAIN, is_inference
+from ._gpu_choice import may_win, wins
 from ._memory import DTYPES
 from ._ops import Settings
 
@@ -103,7 +104,7 @@ def _check_output_padding(settings: Settings) -> None:
 def _run(x: Tensor, w: Tensor, bias: Tensor | None, settings: Settings) -> Tensor:
     if x.dim() < w.dim():
         return _run(x.unsqueeze(0), w, bias, settings).squeeze(0)
-    op = convolution if x.is_cpu or _cuda.wins(x, w, settings) else torch.convolution
+    op = convolution if x.is_cpu or wins(x, w, settings) else torch.convolution
     y: Tensor = op(x, w, bias, *settings)
     return y
 
@@ -124,7 +125,7 @@ def conv(
         y = _cpu.repeat_forward(x, w, bias, stride, padding, dilation, False, (0,) * rank, groups)
         if y is not None:
             return y
-    hopeless = on_gpu and not _cuda.may_win(x, w, _per_axis("stride", stride, rank), groups)
+    hopeless = on_gpu and not may_win(x, w, _per_axis("stride", stride, rank), groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
         return _CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)

@@ -6,18 +6,18 @@ import pytest
 from gpu_checks import DEVICE, assert_close, exact, random, real_gpu, torch
 
 import pyconv.torch
-from pyconv.gpu import _dispatch
+from pyconv.torch import _cuda, _gpu_choice
 
 
 @pytest.fixture
 def passes_run(monkeypatch):
     """Makes any size worth our kernels, and lists the passes that they take."""
-    passes, run = [], _dispatch._run
-    monkeypatch.setattr(_dispatch, "_LAYER_MICROSECONDS", 1e-9)
-    monkeypatch.setattr(_dispatch, "_PASS_MICROSECONDS", 1e-9)
-    monkeypatch.setattr(_dispatch, "_sizes_seen", {})
-    monkeypatch.setattr(_dispatch, "_is_like_measured", lambda device: True)
-    monkeypatch.setattr(_dispatch, "_run", lambda *given: passes.append(given[0]) or run(*given))
+    passes, run = [], _cuda._run
+    monkeypatch.setattr(_gpu_choice, "_LAYER_MICROSECONDS", 1e-9)
+    monkeypatch.setattr(_gpu_choice, "_PASS_MICROSECONDS", 1e-9)
+    monkeypatch.setattr(_gpu_choice, "_sizes_seen", {})
+    monkeypatch.setattr(_gpu_choice, "_is_like_measured", lambda device: True)
+    monkeypatch.setattr(_cuda, "_run", lambda *given: passes.append(given[0]) or run(*given))
     return passes
 
 
@@ -36,9 +36,9 @@ def test_results_are_atens(passes_run, w_shape, groups, stride, last, ours):
     x, w = random(1, w_shape[1] * groups, *[8] * rank, **kind), random(*w_shape, **kind)
     bias = random(w_shape[0], dtype=torch.float16)
     settings = [stride] * rank, [1] * rank, [1] * rank, False, [0] * rank, groups
-    y = _dispatch.convolution(x, w, bias, *settings)
+    y = _cuda.forward(x, w, bias, *settings)
     dy = torch.randn_like(y)
-    got = y, *_dispatch.convolution_backward(dy, x, w, *settings, [True] * 3)
+    got = y, *_cuda.backward(dy, x, w, [True] * 3, *settings)
     assert len(passes_run) == ours
 
     leaves = [each.cpu().double().requires_grad_() for each in (x, w, bias)]
@@ -48,22 +48,21 @@ def test_results_are_atens(passes_run, w_shape, groups, stride, last, ours):
     ):
         assert_close(result, exact(wanted))
         assert result.squeeze().stride() == wanted.squeeze().stride()
-    assert _dispatch.convolution_backward(dy, x, w, *settings, [False, False, True])[:2] == (
-        None,
-        None,
-    )
+    assert _cuda.backward(dy, x, w, [False, False, True], *settings)[:2] == (None, None)
 
 
 def test_only_large_layers_of_slow_kinds_are_taken(monkeypatch):
-    monkeypatch.setattr(_dispatch, "_is_like_measured", lambda device: True)
+    monkeypatch.setattr(_gpu_choice, "_is_like_measured", lambda device: True)
 
     def wins(n, c, groups, taps, dtype=torch.bfloat16):
         x, w = (
             torch.empty(n, 96, 56, 56, dtype=dtype, device="meta"),
             torch.empty(96, c, taps, taps),
         )
-        found = _dispatch.wins(x.requires_grad_(), w, (1, 1), (1, 1), (1, 1), False, groups)
-        assert _dispatch.may_win(x, w, (1, 1), groups) or not found
+        found = _gpu_choice.wins(
+            x.requires_grad_(), w, ((1, 1), (1, 1), (1, 1), False, (0, 0), groups)
+        )
+        assert _gpu_choice.may_win(x, w, (1, 1), groups) or not found
         return found
 
     assert wins(128, 1, 96, 7)
@@ -75,8 +74,8 @@ def test_only_large_layers_of_slow_kinds_are_taken(monkeypatch):
 def test_ever_new_sizes_go_back_to_pytorch(passes_run):
     w = random(32, 1, 3)
     for length in [*range(4, 12), 4]:
-        _dispatch.convolution(random(1, 32, length), w, None, [1], [0], [1], False, [0], 32)
-    assert len(passes_run) == _dispatch._MAX_SIZES + 1
+        _cuda.forward(random(1, 32, length), w, None, [1], [0], [1], False, [0], 32)
+    assert len(passes_run) == _gpu_choice._MAX_SIZES + 1
 
 
 @real_gpu

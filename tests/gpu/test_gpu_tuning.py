@@ -4,7 +4,8 @@ from gpu_checks import INTERPRETED, assert_close, exact, gpu, random, real_gpu, 
 
 import pyconv
 from pyconv import _tuning_file
-from pyconv.gpu._call import SIGNATURES, signature_for
+from pyconv._signature import SIGNATURES
+from pyconv.gpu._call import signature_for
 from pyconv.gpu._choice import candidates
 from pyconv.gpu._launch import chip_of
 
