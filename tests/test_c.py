@@ -12,7 +12,7 @@ import pyconv
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = "build/tests/c/check"
-SUITES = ["kernels", "copies", "problems", "solvers", "threads"]
+SUITES = ["kernels", "copies", "problems", "solvers", "frozen", "threads"]
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="the C tests are built by make")
 
