@@ -1,7 +1,7 @@
 """The memory of CPU tensors: what C can read, and where results lie."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -30,6 +30,13 @@ def allocator(model: Tensor) -> Callable[[], Tensor]:
     return partial(torch.empty_strided, model.shape, model.stride(), dtype=model.dtype, device=_CPU)
 
 
+@cache
+def _let_the_heap_keep_pages() -> None:
+    """glibc trims its heap when the free top is twice the largest block yet freed, counting those
+    under 32 MiB. Small activations alone would so have their pages taken away in every step."""
+    np.empty(31 << 20, np.uint8)  # never touched
+
+
 def activation_allocator(model: Tensor) -> Callable[[], Tensor]:
     """Like `allocator`, for dense tensors that should get pages which the process has already.
 
@@ -40,6 +47,7 @@ def activation_allocator(model: Tensor) -> Callable[[], Tensor]:
     """
     if model.nbytes < _LARGE:
         return allocator(model)
+    _let_the_heap_keep_pages()
     size, dtype, item = model.nbytes + 2 * _ALIGNMENT, model.dtype, model.itemsize
     strides = tuple(stride * item for stride in model.stride())
     words = np.dtype("i2") if dtype == torch.bfloat16 else DTYPES[dtype]  # from_numpy has no bf16

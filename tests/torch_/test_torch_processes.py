@@ -1,6 +1,7 @@
 """Threads, forked workers, and several ranks."""
 
 import os
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +50,25 @@ def test_one_pool_of_the_size_that_pytorch_sets(imports):
     script = COUNT_THREADS.format(imports=imports)
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+COUNT_FAULTS = """
+import resource, torch, pyconv.torch
+
+def faults_of_a_step():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    _ = [pyconv.torch.conv2d(x, w) for _ in range(8)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+x, w = torch.ones(1, 8, 256, 256), torch.ones(8, 8, 1, 1)
+print(min(faults_of_a_step() for _ in range(4)))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tests glibc's heap")
+def test_the_heap_keeps_its_pages_between_steps():
+    run = subprocess.run([sys.executable, "-c", COUNT_FAULTS], capture_output=True, check=True)
+    assert int(run.stdout) < 512  # the pages of one result
 
 
 @pytest.fixture
