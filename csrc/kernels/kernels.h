@@ -56,7 +56,23 @@ typedef struct gemm_kernels {
   void (*enter)(void), (*leave)(void); /* optional: around a thread's share of an execution */
 } gemm_kernels;
 
-/* A product lane by lane: A is read in whole vectors too, and there are no panels.
+/* How small groups of channels share a vector: lane j of C takes from lane index[j] + input of A,
+ * for each of a group's inputs. */
+typedef struct lane_groups {
+  int inputs, outputs_per_vector;
+  int32_t index[CACHE_LINE / sizeof(float)];
+} lane_groups;
+
+enum { MAX_STREAMS = 9, MAX_LINES = 64 };
+
+/* Offsets at which a later call reads or writes in the same pattern. They are prefetched. */
+typedef struct lane_streams {
+  int count;
+  int64_t a[MAX_STREAMS];
+  int64_t other; /* into C for `slide` and into B for `slide_long`; 0 for none */
+} lane_streams;
+
+/* A product lane by lane. There are no panels, and no lane beyond n is read.
  *
  *   C[i][j] (+)= sum over t and p of A_t[i][p][j] * B_t[p][j]
  *
@@ -64,23 +80,22 @@ typedef struct gemm_kernels {
 typedef struct lane_product {
   product product;
   /* A_t[i][p] is zero, and is not read, unless i * a_row + p * a_step lies in this range.
-   * That is padding without a copy. a_row must be positive. SLIDE_BROADCAST ignores it. */
+   * That is padding without a copy. a_row must be positive. */
   int64_t window_start, window_bytes;
-  /* Optional, for groups of channels: lane j of C takes from lane index[j] + input of A.
-   * The sum also runs over `inputs` inputs, whose B lie `b_input` apart. */
-  const int32_t *index;
-  int first_input, inputs, inputs_per_vector, outputs_per_vector;
-  int64_t b_input;
+  const lane_groups *groups; /* optional; n is then whole groups */
+  int64_t input_stride;      /* `slide` sums the inputs, of B; `slide_long` has a C for each */
+  lane_streams streams;
+
+  /* `slide` only. */
+  int64_t tallest; /* of a register tile */
+
+  /* `slide_long` only: it does several lines, each with its own A and C. */
+  int64_t lines, a_line, c_line;
+  const uint64_t *present; /* for each t, a bit for each line whose A_t is not zero */
+  bool totals;             /* one line of one vector, without `present`: C[i] is the sum over j */
 } lane_product;
 
 #define WHOLE_WINDOW .window_start = -((int64_t)1 << 61), .window_bytes = (int64_t)1 << 62
-
-typedef enum slide_mode {
-  SLIDE_VECTOR,    /* as above */
-  SLIDE_BROADCAST, /* B_t[p] is one number for all j */
-  SLIDE_LONG,      /* as above, for few rows and long sums; the order depends on m */
-  SLIDE_TOTAL      /* SLIDE_LONG on one vector, whose lanes are summed into C[i] */
-} slide_mode;
 
 /* ---- Winograd ----------------------------------------------------------- */
 
@@ -145,7 +160,10 @@ typedef struct vector_kernels {
   int lanes;
   int slide_rows; /* tallest register tile of `slide` */
   const gemm_kernels *gemm;
-  void (*slide)(const lane_product *, slide_mode);
+  /* To broadcast is to take B_t[p] as one number, and A in whole vectors without a window. */
+  void (*slide)(const lane_product *, bool broadcast);
+  /* For few rows and long sums. Their order depends on m and on the lines. */
+  void (*slide_long)(const lane_product *);
   /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity. */
   bool (*transform)(const transform *);
   /* totals[c] += from[r][c] over all r, where either rows or columns are adjacent. */

@@ -4,6 +4,7 @@
 #include "brgemm.h"
 #include "move_table.h"
 #include "slide.h"
+#include "slide_long.h"
 #include "sweeps.h"
 #include "winograd.h"
 
@@ -13,7 +14,7 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
   {.lanes = LANES,                                                                                 \
    .slide_rows = SLIDE_ROWS,                                                                       \
    .gemm = &real_gemm,                                                                             \
-   .slide = slide,                                                                                 \
+   .slide = slide, .slide_long = slide_long,                                                                                 \
    .transform = transform_tile,                                                                    \
    .total = total_columns,                                                                         \
    .all_finite = all_finite,                                                                       \

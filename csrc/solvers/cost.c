@@ -96,7 +96,7 @@ double move_cycles(const job *j, move_size size) {
 double strip_cycles(const job *j, const strip *s, int64_t channels) {
   const strip_axis *w = &s->axes[AXIS_W];
   const bool whole_rows =
-      w->step == 1 && j->axes[AXIS_W].taps == 1 && w->length == j->axes[AXIS_W].source;
+      w->step == 1 && w->segments == 1 && w->length == j->axes[AXIS_W].source;
   const int64_t width = whole_rows ? w->length * s->axes[AXIS_H].length
                                    : min64(w->length, max64(j->axes[AXIS_W].source, 1));
   const move_size size = {s->segment_pixels,

@@ -103,9 +103,7 @@ static int64_t list_runs(const weight_plan *p, const gradient_layout *g, const s
     bool inside = true;
     int64_t offset = 0;
     for (int axis = 0; axis < p->form.run_axis; axis++) {
-      const tap_axis *a = &p->base.job.axes[axis];
-      const int64_t source = (block->start[axis] + at[axis]) * a->step + tap_offset(a, tap[axis]);
-      inside &= source >= 0 && source < a->source;
+      inside &= sees_source(&p->base.job.axes[axis], block->start[axis] + at[axis], tap[axis]);
       offset += at[axis] * s->pixels.stride[axis];
     }
     if (inside) batch[count++] = (offset_pair){offset, run * g->depth * g->row};
@@ -180,7 +178,7 @@ static double cycles(const weight_plan *p) {
   const gradient_layout g = layout_of(p, p->blocks.size);
   const box taps = largest_box(&p->tiles);
   const int64_t inputs = taps.count[AXIS_INPUTS];
-  const strip s = strip_bound(j, &p->form, &p->blocks, &p->tiles, inputs);
+  const strip s = weight_largest_strip(p, inputs);
   const int64_t merged = merged_taps(p, &s, &taps);
   double calls = (double)(volume_from(taps.count, AXIS_D) / merged);
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
@@ -190,16 +188,8 @@ static double cycles(const weight_plan *p) {
   }
   const call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack,
                           false};
-  const move_size dy = {volume_of(p->blocks.size),
-                        volume_from(p->blocks.size, AXIS_H),
-                        1,
-                        p->columns.size,
-                        j->traits & TARGET_PLANAR,
-                        false,
-                        true,
-                        false};
   return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + strip_cycles(j, &s, inputs) +
-         move_cycles(j, dy);
+         weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
 }
 
 static void reserve_scratch(weight_plan *p) {
@@ -207,7 +197,7 @@ static void reserve_scratch(weight_plan *p) {
   const gradient_layout g = layout_of(p, p->blocks.size);
   int64_t *total = &p->base.thread_bytes;
   p->strip_at = reserve(
-      total, strip_bound(j, &p->form, &p->blocks, &p->tiles, p->tiles.size[AXIS_INPUTS]).bytes);
+      total, weight_largest_strip(p, p->tiles.size[AXIS_INPUTS]).bytes);
   p->gradient_at = reserve(total, ceil_div(p->columns.size, g.panel) * g.panel_bytes);
   p->batch_at = reserve(total, g.runs * (int64_t)sizeof(offset_pair));
   if (p->base.gemm->pack > 1)
@@ -244,7 +234,7 @@ static const char *propose_direct(const job *j, proposals *list) {
 }
 
 static const char *prepare_direct(plan *base) {
-  enum { TILE_LIMIT = 384 * KIB };
+  
   static const weight_method method = {accumulate, weight_prefetch_pixels, cycles, reserve_scratch};
   weight_plan *p = (weight_plan *)base;
   const job *j = &base->job;
@@ -253,19 +243,15 @@ static const char *prepare_direct(plan *base) {
   if (!gemm->rows[value[VECTORS]]) return "this ISA has no register tile that wide";
   if (gemm->pack > 1 && !value[PLANAR]) return "pairs need a planar strip";
   p->method = &method, p->vectors = value[VECTORS], p->column_unit = p->vectors * gemm->lanes;
-  p->pixel_blocks = true, p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
-  p->columns = column_grid_of(j, false, value[COLUMNS], p->column_unit);
+   p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
   const int64_t inputs = min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs);
-  p->tiles = filter_grid(
-      j, inputs,
-      max64(TILE_LIMIT / (inputs * round_up(p->columns.size, 16) * size_of(j->sum_type)), 1));
-
+  weight_cut_filter(p, false, inputs, value[COLUMNS]);
   p->form = (strip_form){
       .type = gemm->type, .planar = value[PLANAR], .run_axis = run_axis_of(j, value[FLAT])};
-  const int64_t pixels = min64(value[PIXELS], 512 * gemm->pack);
-  p->blocks = pixel_grid(j, pixels, j->axes[AXIS_H].taps > 1 ? max64(pixels / 4, 56) : pixels,
+  const int64_t pixels = min64(value[PIXELS], MAX_TERMS * gemm->pack);
+  weight_cut_pixels(p, pixels, j->axes[AXIS_H].taps > 1 ? max64(pixels / 4, 56) : pixels,
                          gemm->depth_unit);
-  p->multiplies_per_weight = (p->block_pixels = volume_of(p->blocks.size)) / gemm->pack;
+  p->multiplies_per_weight /= gemm->pack;
   const char *reason = weight_fit_strip(p, inputs);
   return reason ? reason : weight_prepare(p, SPLITS);
 }

@@ -10,6 +10,8 @@
 #pragma once
 
 #include "tensor.h"
+#include <stdlib.h> //XHOOK
+static inline int X(void) { const char *x = getenv("X"); return x ? atoi(x) : 0; } //XHOOK
 
 /* Target index q * phases + r takes from each tap u of phase r the source at
  * q * step + tap_offset(u), or zero where that is out of range.
@@ -39,6 +41,16 @@ static inline int64_t positions_of(const tap_axis *a) { return ceil_div(a->targe
 /* The most taps that one phase has. */
 static inline int64_t taps_in_phase(const tap_axis *a, int64_t taps) {
   return ceil_div(taps, a->phases / gcd64(a->phases, a->dilation));
+}
+
+/* Whether a phase's taps lie as far apart as its positions, so that one load serves several. */
+static inline bool slides(const tap_axis *a) {
+  return a->step * a->phases == a->dilation || (a->step == 1 && a->dilation == 1) || a->taps == 1;
+}
+
+static inline bool sees_source(const tap_axis *a, int64_t position, int64_t tap) {
+  const int64_t source = position * a->step + tap_offset(a, tap);
+  return source >= 0 && source < a->source;
 }
 
 typedef enum job_kind { JOB_TAPS, JOB_WEIGHTS, JOB_BIAS } job_kind;
@@ -97,6 +109,19 @@ static inline int64_t taps_of(const job *j) {
 }
 static inline int64_t weights_of(const job *j) {
   return j->groups * j->inputs * j->outputs * taps_of(j);
+}
+
+/* Of the source, the target and the filter together. */
+static inline double tensor_bytes(const job *j) {
+  double sources = (double)(j->groups * j->inputs), targets = (double)(j->groups * j->outputs);
+  for (int axis = 0; axis < 4; axis++)
+    sources *= (double)j->axes[axis].source, targets *= (double)j->axes[axis].target;
+  return (sources + targets + (double)weights_of(j)) * (double)size_of(j->type);
+}
+
+/* Whether kernels can load a tensor's channels in vectors, where they are. */
+static inline bool has_lanes(const job *j, const view *tensor) {
+  return tensor->type == j->sum_type && runs_along(tensor, AXIS_C);
 }
 
 /* The ISA's own kernels for the job's type, or else those that it is widened for. */

@@ -4,18 +4,15 @@
 #include "loops.h"
 
 void prefetch_plan(plan *p, bool light) {
-  const job *j = &p->job;
-  double sources = (double)(j->groups * j->inputs), targets = (double)(j->groups * j->outputs);
-  for (int axis = 0; axis < 4; axis++)
-    sources *= (double)j->axes[axis].source, targets *= (double)j->axes[axis].target;
   const int64_t l2 = this_cpu()->l2_bytes;
-
-  if ((sources + targets + (double)weights_of(j)) * (double)size_of(j->type) <
-      (double)l2 * (light ? 12 : 1))
-    return;
+  if (tensor_bytes(&p->job) < (double)l2 * (light ? 8 : 1)) return;
   /* More than this would push out what the kernel is working on. */
   p->lookahead_lines = l2 / 3 / CACHE_LINE;
   p->lookahead_at = reserve(&p->thread_bytes, p->lookahead_lines * (int64_t)sizeof(char *));
+}
+
+bool filter_is_far(const job *j) {
+  return 2 * weights_of(j) * size_of(j->type) > this_cpu()->l2_bytes;
 }
 
 typedef struct lister {

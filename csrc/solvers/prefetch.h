@@ -8,6 +8,9 @@
  * is `light`, listing the lines costs more than fetching them from L3 does. */
 void prefetch_plan(plan *p, bool light);
 
+/* Whether a filter that tasks read from the user's memory matters more than the next source. */
+bool filter_is_far(const job *j);
+
 static inline bool prefetches(const worker *w) { return w->plan->lookahead_lines > 0; }
 
 /* The `part`-th of `parts` equal shares. */

@@ -13,6 +13,9 @@
 
 enum { MAX_KNOBS = 8, MAX_PROPOSALS = 32 };
 
+/* The longest sum from zero that keeps float32 accurate, in one register. */
+enum { MAX_TERMS = 512 };
+
 typedef struct knob {
   const char *name;
   int low, high;

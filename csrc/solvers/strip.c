@@ -79,27 +79,55 @@ static void set_walk(strip *s, const job *j, int axis, int64_t stride) {
       a->step == j->axes[axis].step ? stride : capped_product(stride, j->axes[axis].step);
 }
 
+/* Leaves the padding out of a dense strip. `skipped` gets how much of it starts each axis. */
+static bool crop(strip *s, const job *j, const strip_form *form, int64_t skipped[4]) {
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    if (!form->pads_itself || form->mode[axis] != STRIP_DENSE) return false;
+  }
+  s->segment_pixels = s->axes[AXIS_N].length;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+    strip_axis *a = &s->axes[axis];
+    skipped[axis] = clamp64(-a->first, 0, a->length);
+    a->length = clamp64(j->axes[axis].source - a->first, skipped[axis], a->length) - skipped[axis];
+    a->first += skipped[axis];
+    s->segment_pixels = capped_product(s->segment_pixels, a->length);
+  }
+  return true;
+}
+
+static int64_t pixel_pitch(const job *j, const strip_form *form, int64_t channels) {
+  if (form->planar) return size_of(form->type);
+  if (form->pads_itself && channels > j->vectors->lanes)
+    channels = round_up(channels, j->vectors->lanes);
+  /* Pixels 512 bytes apart would share an eighth of L1's sets. */
+  const int64_t line = channels * size_of(form->type);
+  return line % 512 ? line : line + CACHE_LINE;
+}
+
 strip strip_at(char *data, const job *j, const strip_form *form, const box *block, const box *taps,
                int64_t channels) {
-  strip s = {.pixels = {.data = data, .type = form->type},
+  strip s = {.data = data, .pixels = {.data = data, .type = form->type},
              .channels = channels,
              .planar = form->planar,
              WHOLE_WINDOW};
   lay_axes(&s, j, form->mode, block, taps);
-  const int64_t size = size_of(form->type), line = channels * size;
-  /* Pixels 512 bytes apart would share an eighth of L1's sets. */
-  int64_t stride = form->planar ? size : line % 512 ? line : line + CACHE_LINE;
+  int64_t skipped[4], stride = pixel_pitch(j, form, channels);
+  const bool cropped = crop(&s, j, form, skipped);
   for (int axis = AXIS_W; axis >= AXIS_N; axis--) {
     set_walk(&s, j, axis, stride);
     stride = capped_product(stride, s.axes[axis].length);
   }
-  s.pixels.stride[AXIS_C] = form->planar ? odd_lines(stride + PLANE_TAIL) : size;
+  s.pixels.stride[AXIS_C] = form->planar ? odd_lines(stride + PLANE_TAIL) : size_of(form->type);
   if (form->planar) stride = capped_product(s.pixels.stride[AXIS_C], channels);
   for (int axis = AXIS_W; axis >= AXIS_N; axis--) {
     s.axes[axis].segment_stride = stride;
     stride = capped_product(stride, s.axes[axis].segments);
   }
   s.bytes = stride;
+  if (!cropped || !data) return s;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) s.pixels.data -= skipped[axis] * s.axes[axis].stride;
+  s.window_start = skipped[AXIS_W] * s.axes[AXIS_W].stride;
+  s.window_bytes = s.axes[AXIS_W].length * s.axes[AXIS_W].stride;
   return s;
 }
 
@@ -120,7 +148,7 @@ bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form 
   if (source->type != form->type || !runs_along(source, form->planar ? AXIS_W : AXIS_C))
     return false;
   if (form->pads_itself && (source->stride[AXIS_W] <= 0 || reaches_far(j))) return false;
-  *s = (strip){.pixels = *source, .channels = channels.count, .planar = form->planar};
+  *s = (strip){.pixels = *source, .channels = channels.count, .planar = form->planar, .in_place = true};
   lay_axes(s, j, (strip_mode[4]){STRIP_DENSE}, block, taps);
   for (int axis = 0; axis < 4; axis++) {
     const strip_axis *a = &s->axes[axis];
@@ -146,16 +174,17 @@ static bool has_scattered_zeros(const strip *s, const job *j, columns channels) 
 }
 
 void strip_gather(const strip *s, const job *j, const operands *o, columns channels) {
-  region from = {.start[AXIS_C] = channels.first, .count[AXIS_C] = channels.count};
+  if (!s->segment_pixels) return;
+ region from = {.start[AXIS_C] = channels.first, .count[AXIS_C] = channels.count};
   view to = s->pixels;
   for (int axis = 0; axis < 4; axis++) {
     from.count[axis] = s->axes[axis].length, from.step[axis] = s->axes[axis].step;
     to.stride[axis] = s->axes[axis].stride;
   }
   const bool cleared = has_scattered_zeros(s, j, channels);
-  if (cleared) memset(s->pixels.data, 0, (size_t)s->bytes);
+  if (cleared) memset(s->data, 0, (size_t)s->bytes);
   for (int64_t segment = 0; segment < s->segments; segment++) {
-    to.data = s->pixels.data + segment * s->axes[AXIS_W].segment_stride;
+    to.data = s->data + segment * s->axes[AXIS_W].segment_stride;
     for (int64_t axis = AXIS_W, rest = segment; axis >= AXIS_N; rest /= s->axes[axis--].segments) {
       from.start[axis] =
           s->axes[axis].first + rest % s->axes[axis].segments * s->axes[axis].spacing;

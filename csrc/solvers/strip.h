@@ -19,7 +19,7 @@ typedef struct strip_form {
   pyconv_dtype type;
   bool planar;  /* each channel is a plane of pixels; otherwise each pixel is a line of channels */
   int run_axis; /* the pixels from this axis to w are evenly strided: one kernel call's worth */
-  bool pads_itself; /* the kernel skips rows of padding, and takes a window along w */
+  bool pads_itself; /* the kernel skips rows of padding, takes a window along w, and masks lanes */
   bool even_taps;   /* the taps of each axis must be evenly strided */
   strip_mode mode[4];
 } strip_form;
@@ -32,12 +32,13 @@ typedef struct strip_axis {
 } strip_axis;
 
 typedef struct strip {
+  char *data;  /* of a copy */
   view pixels; /* the block as its first tap sees it */
   strip_axis axes[4];
-  int64_t channels; /* with any zeros that fill the last pair or vector */
+  int64_t channels; /* with any zeros that fill the last pair */
   int64_t segment_pixels, segments, bytes;
-  bool planar;
-  /* In place and unpadded, only these bytes of each row exist, counted from `pixels`. */
+  bool planar, in_place;
+  /* Without padding, only these bytes of each row exist, counted from `pixels`. */
   int64_t window_start, window_bytes;
 } strip;
 
@@ -78,6 +79,12 @@ static inline int64_t strip_tap(const strip *s, const job *j, int axis, int64_t 
   if (a->segments == 1 && a->step == 1) return distance * a->stride;
   const int64_t segment = distance / a->spacing % a->segments;
   return segment * a->segment_stride + (distance - segment * a->spacing) / a->step * a->stride;
+}
+
+/* The distance between neighbouring taps of an axis, where the form has them even. */
+static inline int64_t strip_tap_step(const strip *s, const job *j, const box *taps, int axis) {
+  return taps->count[axis] > 1 ? strip_tap(s, j, axis, taps->start[axis] + 1)
+                               : s->pixels.stride[axis];
 }
 
 void strip_gather(const strip *s, const job *j, const operands *o, columns channels);

@@ -104,7 +104,7 @@ static strip find_strip(worker *w, int64_t chunk, const tap_work *work, bool hel
       strip_in_place(&s, j, w->operands, &p->form, &work->block, &work->taps, channels))
     return s;
   char *data = w->scratch + p->strips_at + (p->resident ? chunk * p->strip_bytes : 0);
-  s = strip_at(data, j, &p->form, &work->block, &work->taps, strip_channels(p, channels.count));
+  s = strip_at(data, j, &p->form, &work->block, &work->taps, padded_depth(p->settings.gemm, channels.count));
   if (!held) strip_gather(&s, j, w->operands, channels);
   return s;
 }
@@ -262,7 +262,7 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
   region kept = all;
   int64_t skipped[4];
   if (!clip_region(&p->base.job, TARGET, &kept, skipped)) return;
-  const bool in_place = writes_in_place(p, s, &all, &kept);
+  const bool in_place = work.in_place = writes_in_place(p, s, &all, &kept);
   const view tile = in_place ? sink_view(s, &all)
                              : tap_tile(p, w->scratch + p->tile_at, all.count, work.outputs.count);
   view result = tile;
@@ -271,8 +271,10 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
     prefetch_clear(w);
     /* A deep register tile lasts long enough to fetch its own lines of C. */
     const bool deep = !p->settings.method->spans_groups && volume_of(p->chunks.size) >= 256;
-    sink_prefetch(s, &kept, !(in_place && deep));
-    prefetch_next_source(w, task);
+    /* A kernel that pads for itself follows the tensors' rows, and prefetches the next. */
+    const bool streams = p->settings.pads_itself && has_lanes(&p->base.job, &w->operands->source);
+    sink_prefetch(s, &kept, !(in_place && (deep || streams)));
+    if (!streams) prefetch_next_source(w, task);
     prefetch_over(w, multiplies_of(p, &work, p->chunks.extent));
   }
   sum_chunks(w, task, &work, &tile);

@@ -25,6 +25,7 @@ typedef struct tap_work {
   view weights;        /* of the first panel */
   int64_t panel_bytes; /* from one panel to the next */
   view tile;
+  bool in_place; /* the tile is the target itself */
   bool add;
 } tap_work;
 
@@ -80,14 +81,6 @@ job with_widest_strides(const job *j);
 int64_t tap_fold_factor(const job *j);
 
 /* ---- For tap_nest.c and tap_plan.c -------------------------------------- */
-
-/* The channels of a chunk's strip, given those that it takes from the source. */
-static inline int64_t strip_channels(const tap_plan *p, int64_t gathered) {
-  const tap_method *method = p->settings.method;
-  if (method->spans_groups && !method->planar)
-    return round_up(gathered, p->base.job.vectors->lanes);
-  return padded_depth(p->settings.gemm, gathered);
-}
 
 /* The tile in scratch for `count` pixels of the target. */
 view tap_tile(const tap_plan *p, char *data, const int64_t count[4], int64_t columns);

@@ -95,7 +95,7 @@ static strip largest_strip(const tap_plan *p, int64_t channels) {
 }
 
 static int64_t strip_bytes(const tap_plan *p) {
-  return largest_strip(p, strip_channels(p, gathered_channels(p))).bytes;
+  return largest_strip(p, padded_depth(p->settings.gemm, gathered_channels(p))).bytes;
 }
 
 static int64_t tile_pixels(const tap_plan *p) { return volume_of(p->blocks.size) * p->interleave; }
@@ -184,7 +184,7 @@ static double estimate(const tap_plan *p) {
   const double ranges = (double)(j->groups * j->outputs) / (double)p->columns.size;
   const bool same_type = j->type == s->gemm->type, planar = s->method->planar;
 
-  const strip largest = largest_strip(p, strip_channels(p, gathered_channels(p)));
+  const strip largest = largest_strip(p, padded_depth(p->settings.gemm, gathered_channels(p)));
   double gathers =
       strips_stay(p) ? (spans_groups(p) ? ranges : (double)j->groups) : ranges * phases;
   const bool needs_no_padding = s->method->spans_groups ? s->pads_itself : taps_of(j) == 1;
@@ -252,7 +252,7 @@ static void reserve_scratch(tap_plan *p) {
       (double)p->blocks.total * sink_reserve(base, &p->sink, tile_pixels(p), p->columns.size);
   prefetch_plan(base, s->method->spans_groups);
   p->fetches_filter = s->packing != PACK_SHARED &&
-                      2 * weights_of(&base->job) * size_of(base->job.type) > this_cpu()->l2_bytes;
+                      filter_is_far(&base->job);
 }
 
 /* All phases along w share a tile where it stays small: its rows are then dense in the target. */

@@ -57,6 +57,13 @@ int64_t merge_taps(tap_runs *runs, int axis) {
   return count;
 }
 
+void slide_along(tap_runs *runs, int axis, product *call) {
+  offset_pair step;
+  call->depth = 1;
+  if (!taps_are_even(runs, axis, &step)) return;
+  call->depth = merge_taps(runs, axis), call->a_step = step.a, call->b_step = step.b;
+}
+
 /* Drops the taps that see only padding at position q. Adding their zeros would change no bit. */
 static void trim_padding(const tap_runs *runs, int axis, int64_t q, int64_t *low, int64_t *high) {
   const tap_axis *a = &runs->job->axes[axis];

@@ -37,4 +37,7 @@ bool taps_are_even(const tap_runs *runs, int axis, offset_pair *step);
 /* Leaves an axis to the kernel's depth, and returns its number of taps. */
 int64_t merge_taps(tap_runs *runs, int axis);
 
+/* The same, if there are several and they are even: fills in the depth and the steps of a call. */
+void slide_along(tap_runs *runs, int axis, product *call);
+
 bool next_run(tap_runs *runs);

@@ -5,11 +5,12 @@
 #include "exact.h"
 
 enum {
-  ROUND = 128,         /* blocks summed in a thread's tile before it is added to the partial */
+  ROUND = 128, /* the most blocks in a thread's tile before it is added to the partial */
   TASKS_WANTED = 128,  /* two each for 64 cores */
   SPLIT_PIXELS = 1024, /* at least; then a partial's traffic is about 1% of the work */
   PARTIAL_BYTES = 16 * MIB,
-  STRIP_LIMIT = 640 * KIB
+  STRIP_LIMIT = 640 * KIB,
+ TILE_LIMIT = 384 * KIB
 };
 
 static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
@@ -58,7 +59,8 @@ static void store_gradient(worker *w, const box *taps, columns outputs, const vi
 void weight_prefetch_pixels(worker *w, const weight_work *work) {
   const weight_plan *p = plan_of(w);
   const box block = grid_box(&p->blocks, work->block);
-  prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
+  
+prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
                  WHOLE);
   prefetch_region(w, TARGET, region_of(&block, work->outputs), WHOLE);
 }
@@ -105,17 +107,17 @@ static void sum_task(worker *w, int64_t task) {
   if (first == end) clear_region(p->base.job.isa, &work.tile, r.count);
   for (; work.block < end; work.block++) {
     const int64_t done = work.block - first;
-    work.add = done % ROUND > 0;
+    work.add = done % p->round > 0;
     if (prefetches(w)) prefetch_next(w, task, &work, end);
     p->method->accumulate(w, &work);
     if (with_bias) {
       const box block = grid_box(&p->blocks, work.block);
       bias_add(w, &p->bias, split, &block, work.outputs, false);
     }
-    if (p->has_partials && (work.block + 1 == end || (done + 1) % ROUND == 0)) {
+    if (p->has_partials && (work.block + 1 == end || (done + 1) % p->round == 0)) {
       const view partial = partial_of(w, split, &r);
       store_tile(&p->base.job, &partial, &work.tile, r.count,
-                 &(epilogue){.addend = done >= ROUND ? &partial : NULL,
+                 &(epilogue){.addend = done >= p->round ? &partial : NULL,
                              .staging = w->scratch + p->staging_at});
     }
   }
@@ -142,11 +144,31 @@ static void store_bias_task(worker *w, int64_t task) {
 
 /* ---- The plan ----------------------------------------------------------- */
 
+void weight_cut_filter(weight_plan *p, bool spans_groups, int64_t inputs, int64_t columns) {
+  const job *j = &p->base.job;
+  p->whole_inputs = spans_groups;
+  p->columns = column_grid_of(j, spans_groups, columns, p->column_unit);
+  const int64_t tap_bytes = inputs * odd_lines(p->columns.size * size_of(j->sum_type));
+  p->tiles = filter_grid(j, inputs, max64(TILE_LIMIT / tap_bytes, 1));
+}
+
+void weight_cut_pixels(weight_plan *p, int64_t pixels, int64_t width, int64_t unit) {
+  p->pixel_blocks = true;
+  p->blocks = pixel_grid(&p->base.job, pixels, width, unit);
+  p->multiplies_per_weight = p->block_pixels = volume_of(p->blocks.size);
+}
+
+double weight_gradient_cycles(const weight_plan *p, int64_t width, bool to_planar) {
+  const job *j = &p->base.job;
+  return move_cycles(j, (move_size){p->block_pixels, width, 1, p->columns.size,
+                                    j->traits & TARGET_PLANAR, to_planar, true, false});
+}
+
 const char *weight_fit_strip(weight_plan *p, int64_t channels) {
   const job *j = &p->base.job;
   for (;;) {
     strip_choose_modes(j, &p->form, &p->blocks, &p->tiles);
-    if (strip_bound(j, &p->form, &p->blocks, &p->tiles, channels).bytes <= STRIP_LIMIT) return NULL;
+    if (weight_largest_strip(p, channels).bytes <= STRIP_LIMIT) return NULL;
     if (volume_from(p->tiles.size, AXIS_D) == 1) return "a block would not fit in scratch";
     p->tiles = halve_taps(&p->tiles);
   }
@@ -198,7 +220,8 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   int *splits = &base->config.value[splits_knob];
   if (!*splits) *splits = (int)choose_splits(p);
   p->splits = clamp64(*splits, 1, p->blocks.total);
-  p->has_partials = p->splits > 1 || p->blocks.total > ROUND;
+  p->round = clamp64(MAX_TERMS / max64(p->visits, 1), 1, ROUND);
+ p->has_partials = p->splits > 1 || p->blocks.total > p->round;
   const double tiles = (double)weights / (double)(volume_of(p->tiles.size) * p->columns.size);
   base->cycles =
       tiles * (double)p->blocks.total * grid_fullness(&p->blocks) * (p->method->cycles(p) + 300);

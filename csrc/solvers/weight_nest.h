@@ -43,6 +43,7 @@ struct weight_plan {
   column_grid columns;
   int64_t column_unit;
   int64_t block_pixels;
+ int64_t visits; /* how often one block adds to the tile, if more than once */
   bool pixel_blocks;   /* `blocks` is a grid of the target's pixels */
   bool taps_outermost; /* the method needs the tile's inputs to continue from tap to tap */
   bool whole_inputs;   /* a tile must hold all inputs of a group */
@@ -52,7 +53,7 @@ struct weight_plan {
   int vectors;
   int64_t strip_at, gathered_at, gradient_at, batch_at;
   /* Set by weight_prepare. */
-  int64_t splits;
+  int64_t splits, round;
   bool has_partials;
   grid slices; /* of the final sum */
   int64_t tile_at, staging_at, exact_at, partials_at, partial_bytes;
@@ -67,5 +68,26 @@ const char *weight_prepare(weight_plan *p, int splits_knob);
 /* The `prefetch` of methods whose blocks are pixels. */
 void weight_prefetch_pixels(worker *w, const weight_work *work);
 
+/* ---- Parts of a plan, for methods whose blocks are pixels --------------- */
+
+/* Tiles of `inputs` by about `columns`, with as many taps as fit. Needs `column_unit`. */
+void weight_cut_filter(weight_plan *p, bool spans_groups, int64_t inputs, int64_t columns);
+
+/* The arguments are pixel_grid's. */
+void weight_cut_pixels(weight_plan *p, int64_t pixels, int64_t width, int64_t unit);
+
 /* Shrinks the tile's box of taps until its strip fits in scratch, and chooses the strip's modes. */
 const char *weight_fit_strip(weight_plan *p, int64_t channels);
+
+/* The most source channels that one tile takes. */
+static inline int64_t weight_source_channels(const weight_plan *p) {
+  return (groups_touched(&p->base.job, &p->columns) - 1) * p->base.job.inputs +
+         p->tiles.size[AXIS_INPUTS];
+}
+
+static inline strip weight_largest_strip(const weight_plan *p, int64_t channels) {
+  return strip_bound(&p->base.job, &p->form, &p->blocks, &p->tiles, channels);
+}
+
+/* Of copying one block's dy, in lines of `width` pixels. */
+double weight_gradient_cycles(const weight_plan *p, int64_t width, bool to_planar);

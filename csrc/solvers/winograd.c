@@ -123,8 +123,7 @@ static const char *find_filter(worker *w, int64_t task, int64_t chunk, const til
     transform_filter(w, chunk, (columns){outputs.first + done, min64(outputs.count - done, panel)},
                      filter + done / panel * p->filter_chunk);
   }
-  if (prefetches(w)) {
-    const bool last = chunk + 1 == p->chunks;
+  if (prefetches(w) && filter_is_far(j)) { const bool last = chunk + 1 == p->chunks;
     const columns next = grid_columns(&p->columns, (task + last) % p->columns.total);
     const box taps = inputs_of(j, last ? 0 : (chunk + 1) * p->tiling.chunk, p->tiling.chunk);
     prefetch_clear(w);
@@ -259,7 +258,7 @@ static void run_range(worker *w, const sink *s, int64_t task) {
     transform_source(w, &p->tiling, &b, inputs_of_source(&p->base.job, source),
                      w->scratch + p->sums_at, w->scratch + p->source_at);
   w->held = source;
-  if (prefetches(w) && !p->in_task) prefetch_ahead(w, s, task, &b, &targets);
+  if (prefetches(w) && !(p->in_task && filter_is_far(&p->base.job))) prefetch_ahead(w, s, task, &b, &targets);
   multiply(w, task, &b, outputs);
   store(w, s, &b, &targets);
 }

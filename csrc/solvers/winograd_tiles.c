@@ -137,7 +137,7 @@ region patch_at(const patches *p, int64_t index, view *in_scratch) {
 }
 
 bool reads_in_place(const job *j, const view *tensor, int64_t channels) {
-  return tensor->type == j->sum_type && runs_along(tensor, AXIS_C) &&
+  return has_lanes(j, tensor) &&
          channels % j->vectors->lanes == 0 && !reaches_far(j);
 }
 

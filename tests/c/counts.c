@@ -27,8 +27,9 @@ static void count_strided(const move *m) {
 }
 
 static void count_product(const product *p) { seen.vector_products += p->m * p->n; }
-static void count_slide(const lane_product *call, slide_mode mode) {
-  (void)mode, count_product(&call->product);
+static void count_slide_long(const lane_product *call) { count_product(&call->product); }
+static void count_slide(const lane_product *call, bool broadcast) {
+  (void)broadcast, count_product(&call->product);
 }
 static void skip_finish(const finish *f) { (void)f; }
 static void skip_total(const move *m, double *totals) { (void)m, (void)totals; }
@@ -50,7 +51,7 @@ static const isa *counting_isa(void) {
   gemm = *avx512_f32_vectors.gemm, gemm.multiply = count_product;
   vectors[0] = avx512_f32_vectors, vectors[1] = avx512_f64_vectors;
   vectors[0].gemm = &gemm, vectors[0].slide = count_slide, vectors[0].transform = skip_transform;
-  vectors[0].total = skip_total;
+  vectors[0].slide_long = count_slide_long, vectors[0].total = skip_total;
   vectors[0].all_finite = skip_all_finite, vectors[1].vnni_transpose = count_move;
   return &counting;
 }

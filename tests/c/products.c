@@ -125,78 +125,107 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
   }
 }
 
-/* Small groups that fill at most one vector on either side. */
-static void choose_groups(lane_product *call, int32_t *index, int lanes) {
-  const int inputs = (int)between(1, lanes), outputs = (int)between(1, lanes);
-  const int groups = lanes / (int)max64(inputs, outputs);
-  for (int j = 0; j < lanes; j++) index[j] = (int32_t)min64(j / outputs, groups - 1) * inputs;
-  call->index = index;
-  call->first_input = (int)between(0, inputs - 1);
-  call->inputs = (int)between(1, min64(inputs - call->first_input, 3));
-  call->inputs_per_vector = groups * inputs, call->outputs_per_vector = groups * outputs;
+/* ---- Lane-wise products -------------------------------------------------- */
+
+typedef enum slide_kind { VECTOR, BROADCAST, LONG, TOTALS, SLIDE_KINDS } slide_kind;
+
+/* Small groups that fill at most one vector on either side. Returns the outputs of each. */
+static int choose_groups(lane_groups *g, int lanes) {
+  const int inputs = (int)between(1, one_in(2) ? 2 : lanes), outputs = (int)between(1, lanes);
+  const int count = lanes / (int)max64(inputs, outputs);
+  *g = (lane_groups){inputs, count * outputs, {0}};
+  for (int j = 0; j < count * outputs; j++) g->index[j] = j / outputs * inputs;
+  return outputs;
 }
 
-/* C[i][j] before any total over j. A's memory starts where the window does. */
-static int lane_sum(const product_case *t, const lane_product *call, bool scalar, int64_t i,
-                    int64_t j) {
-  const int64_t size = t->a.size, row = i * t->p.a_row - call->window_start;
+/* The first element of A that column j takes. */
+static int64_t first_lane(const lane_groups *g, int64_t j) {
+  if (!g) return j;
+  const int last = g->outputs_per_vector - 1;
+  return j / (last + 1) * (g->index[last] + g->inputs) + g->index[j % (last + 1)];
+}
+
+/* One input's part in C[i][j] of one line. A's memory starts where the window does. */
+static int lane_sum(const product_case *t, const lane_product *call, int64_t line, int64_t i,
+                    offset_pair lane) {
+  const int64_t row = i * t->p.a_row - call->window_start;
   const int64_t first = max64(ceil_div(-row, t->p.a_step), 0);
   const int64_t end = min64(ceil_div(call->window_bytes - row, t->p.a_step), t->p.depth);
-  const int64_t lane = call->index ? j / call->outputs_per_vector * call->inputs_per_vector +
-                                         call->index[j % call->outputs_per_vector]
-                                   : j;
-  int sum = 0;
-  for (int input = 0; input < (call->index ? call->inputs : 1); input++) {
-    const offset_pair start = {row + (lane + call->first_input + input) * size,
-                               (scalar ? 0 : j * size) + input * call->b_input};
-    sum += dot(t, start, first, end, 1);
+  product_case present = *t;
+  present.p.count = 0;
+  for (int64_t entry = 0; entry < t->p.count; entry++) {
+    if (!call->present || call->present[entry] >> line & 1)
+      present.batch[present.p.count++] = t->batch[entry];
   }
-  return sum;
+  return dot(&present, (offset_pair){line * call->a_line + row + lane.a, lane.b}, first, end, 1);
 }
 
-static void slide_case(const vector_kernels *vectors, slide_mode mode, bool grouped, int64_t m,
+/* C has the rows of each line of each input, one after another. */
+static void expect_slide(const product_case *t, const lane_product *call, slide_kind kind) {
+  const int64_t size = t->a.size, inputs = call->groups ? call->groups->inputs : 1,
+                m = call->product.m;
+  for (int64_t row = 0; row < t->p.m; row++) {
+    const int64_t line = row / m % call->lines, own_input = row / m / call->lines;
+    for (int64_t j = 0, sum = 0; j < call->product.n; j++, sum *= kind == TOTALS) {
+      for (int64_t input = 0; input < inputs; input++) {
+        if (kind == LONG && input != own_input) continue;
+        const offset_pair lane = {(first_lane(call->groups, j) + input) * size,
+                                  (kind == BROADCAST ? 0 : j * size) +
+                                      (kind == VECTOR ? input * call->input_stride : 0)};
+        sum += lane_sum(t, call, line, row % m, lane);
+      }
+      if (kind != TOTALS) expect(t, row, j, (int)sum);
+      else if (j + 1 == call->product.n) expect(t, row, 0, (int)sum);
+    }
+  }
+}
+
+/* Operands end with their last lane, except for a broadcast, which reads A in whole vectors. */
+static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grouped, int64_t m,
                        int64_t n) {
   const pyconv_dtype type = vectors->gemm->type;
-  const bool total = mode == SLIDE_TOTAL, scalar = mode == SLIDE_BROADCAST;
-  const int64_t size = size_of(type), lanes = vectors->lanes;
-  lane_product call = {.inputs_per_vector = (int)lanes, .outputs_per_vector = (int)lanes};
-  if (grouped) choose_groups(&call, guarded(lanes * 4, NO_FILL), (int)lanes);
-  const int64_t before_last = (n - 1) / call.outputs_per_vector;
-  const int64_t a_line = (before_last * call.inputs_per_vector + lanes) * size;
-  product_case t = {.p = {.m = m, .n = total ? 1 : n, .depth = between(1, 11)}};
+  const int64_t size = size_of(type);
+  lane_groups groups = {.inputs = 1};
+  if (grouped) n = round_up(n, choose_groups(&groups, vectors->lanes));
+  lane_product call = {.groups = grouped ? &groups : NULL,
+                       .streams = {(int)between(0, 2), {between(-99, 99), MIB}, between(0, 1)},
+                       .tallest = PICK(2, 16, 16, 16),
+                       .lines = kind == LONG ? PICK(1, 1, 2, 3, 3, 5) : 1,
+                       .a_line = between(0, 20) * size,
+                       .totals = kind == TOTALS};
+  const int64_t a_pixel = size * (kind == BROADCAST ? round_up(n, vectors->lanes) : first_lane(call.groups, n - 1) + groups.inputs);
+  const int64_t results = kind == LONG ? call.lines * groups.inputs : 1;
+  product_case t = {.p = {.m = results * m, .n = kind == TOTALS ? 1 : n, .depth = between(1, 11)}};
   product *p = &t.p;
-  p->a_step = PICK(size, a_line, a_line + size), p->a_row = PICK(1, 1, 2) * p->a_step;
-  p->b_step = scalar ? size : (before_last * call.outputs_per_vector + lanes) * size;
-  call.b_input = p->depth * p->b_step;
+  p->a_step = PICK(size, a_pixel, a_pixel + size), p->a_row = PICK(1, 1, 2) * p->a_step;
+  p->b_step = kind == BROADCAST ? size : n * size;
   int64_t last = ((m - 1) * p->a_row) / p->a_step + p->depth - 1, first = 0;
-  if (!scalar && one_in(2)) first = between(0, min64(last, 4)), last = between(first, last);
+  if (kind != BROADCAST && one_in(2)) first = between(0, min64(last, 4)), last = between(first, last);
   call.window_start = first * p->a_step, call.window_bytes = (last - first + 1) * p->a_step;
-  complete(&t, type, (last - first) * p->a_step + a_line, max64(call.inputs, 1) * call.b_input);
+  complete(&t, type, (call.lines - 1) * call.a_line + (last - first) * p->a_step + a_pixel,
+           (kind == VECTOR ? groups.inputs : 1) * p->depth * p->b_step);
   p->a -= call.window_start;
-  for (int64_t i = 0; i < m; i++) {
-    int sum = 0;
-    for (int64_t j = 0; j < n; j++) {
-      sum = (total ? sum : 0) + lane_sum(&t, &call, scalar, i, j);
-      if (!total) expect(&t, i, j, sum);
-    }
-    if (total) expect(&t, i, 0, sum);
-  }
-  call.product = *p;
-  vectors->slide(&call, mode);
+  const uint64_t present[MAX_BATCH] = {random_bits() | random_bits(), random_bits(), ~(uint64_t)0};
+  if (kind == LONG) call.present = present, call.c_line = m * p->c_row;
+  call.input_stride = kind == LONG ? call.lines * call.c_line : p->depth * p->b_step;
+  call.product = *p, call.product.m = m, call.product.n = n;
+  expect_slide(&t, &call, kind);
+  if (kind >= LONG) vectors->slide_long(&call);
+  else vectors->slide(&call, kind == BROADCAST);
   compare(&t);
 }
 
 void test_slide(const char *name, const vector_kernels *vectors) {
   const int64_t lanes = vectors->lanes, turns = max64(lanes, 8);
   uint64_t seed = 0;
-  for (slide_mode mode = SLIDE_VECTOR; mode <= SLIDE_TOTAL; mode++) {
-    const bool takes_groups = mode == SLIDE_VECTOR || mode == SLIDE_LONG;
+  for (slide_kind kind = VECTOR; kind < SLIDE_KINDS; kind++) {
+    const bool takes_groups = kind == VECTOR || kind == LONG;
     for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
       for (int64_t turn = 0; turn < (takes_groups ? 2 : 1) * turns; turn++) {
         begin_case(seed++);
-        const int64_t n = mode == SLIDE_TOTAL ? lanes : turn % lanes + 1 + one_in(4) * lanes;
-        describe("%s slide in mode %d, %" PRId64 " x %" PRId64, name, mode, m, n);
-        slide_case(vectors, mode, turn >= turns, m, n);
+        const int64_t n = kind == TOTALS ? lanes : turn % lanes + 1 + one_in(4) * lanes;
+        describe("%s slide of kind %d, %" PRId64 " x %" PRId64, name, kind, m, n);
+        slide_case(vectors, kind, turn >= turns, m, n);
       }
     }
   }

@@ -43,6 +43,7 @@ INLINE vec vec_load(const void *p) {
 INLINE void vec_store(void *p, vec v) { memcpy(p, &v, sizeof v); }
 
 INLINE vec vec_load_part(const void *p, int n) {
+  if (n == LANES) return vec_load(p);
   vec v = {0};
   UNROLLED for (int j = 0; j < LANES - 1; j++) {
     real x = 0;

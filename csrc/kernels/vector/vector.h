@@ -6,7 +6,8 @@
  *   vec_accumulate           vec_fma that leaves the sum in its register
  *   vec_max, vec_min          the second operand where either is NaN
  *   vec_load, vec_store      at any alignment
- *   vec_load_part, ..._part  the first n < LANES lanes; loads zero the rest
+ *   vec_load_part            the first n <= LANES lanes, and zeros
+ *   vec_store_part           the first n < LANES lanes
  *   lane_index, ..._load     LANES lane numbers; adding an int adds it to each
  *   vec_permute              lane j takes lane index[j]
  *   vec_evens                the even lanes of one vector, then those of another

@@ -1,0 +1,123 @@
+/* Lane-wise products with few rows and long sums: a depthwise filter's gradient.
+ * Include a vector header first.
+ *
+ * A few rows alone cannot hide the multiplier's latency. So a tile holds three lines of them,
+ * which share each load of B, or else sums one line in several sets. */
+#pragma once
+
+#include "slide_steps.h"
+
+#if REGISTERS == 32
+#define LINE_ROWS 7
+#define LINE_HEIGHTS UP_TO_7
+#else
+#define LINE_ROWS 3
+#define LINE_HEIGHTS UP_TO_3
+#endif
+
+enum { TILE_LINES = 3, LONG_GROUP_ROWS = 7 };
+
+static void put_totals(const product *p, char *c, const vec *sums, int rows) {
+  for (int i = 0; i < rows; i++, c += p->c_row)
+    *(real *)c = vec_total(sums[i]) + (p->add ? *(real *)c : 0);
+}
+
+INLINE void long_tile(const lane_product *call, const slide_place *at, int rows, int lines,
+                      bool grouped) {
+  const product *p = &call->product;
+  const int room = grouped ? GROUP_ROWS : SLIDE_ROWS;
+  const int sets = lines > 1 ? 1 : 4 * rows <= room ? 4 : 2 * rows <= room ? 2 : 1;
+  const slide_shape shape = {rows, lines, sets, false, grouped};
+  slide_state s;
+  slide_start(&s, shape, call, at);
+  if (grouped) s.index = lane_index_load(call->groups->index) + at->input;
+  for (int64_t t = 0; t < p->count; t++) {
+    s.present = lines > 1 || call->present ? call->present[t] >> at->line & at->line_mask : 1;
+    if (lines == 1 && !s.present) continue;
+    s.window = at->window + p->batch[t].a, s.at = at->at, s.b = at->b + p->batch[t].b;
+    slide_entry(&s, shape, p->depth);
+    if (lines == 1) lookahead_burst(p->ahead, rows * p->depth);
+  }
+  UNROLLED for (int set = 1; set < sets; set++) {
+    UNROLLED for (int i = 0; i < rows; i++) s.sums[0][i] += s.sums[set][i];
+  }
+  if (lines == 1 && !grouped && call->totals) {
+    vec copies[SLIDE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) copies[i] = s.sums[0][i];
+    put_totals(p, at->c, copies, rows);
+    return;
+  }
+  UNROLLED for (int line = 0; line < lines; line++) {
+    if (lines == 1 || at->line_mask >> line) slide_store(p, at->c + line * call->c_line, s.sums[line], rows, at->lanes);
+  }
+}
+
+/* Bit 0: grouped. Bit 1: several lines. */
+enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES };
+
+#define DEFINE_LONG(rows, kind)                                                                    \
+  static void slide_tile_##rows##_##kind(const lane_product *call, const slide_place *at) {        \
+    long_tile(call, at, rows, LONG_##kind & 2 ? TILE_LINES : 1, LONG_##kind & 1);                  \
+  }
+#define NAME_LONG(rows, kind) [LONG_##kind][rows] = slide_tile_##rows##_##kind,
+#define LONG_TILES(X)                                                                              \
+  SLIDE_HEIGHTS(X, LINE) UP_TO_7(X, GROUP_LINE) LINE_HEIGHTS(X, LINES) LINE_HEIGHTS(X, GROUP_LINES)
+
+LONG_TILES(DEFINE_LONG)
+
+static slide_function *const long_tiles[][SLIDE_ROWS + 1] = {LONG_TILES(NAME_LONG)};
+
+static void prefetch_for_entries(const lane_product *call, const slide_place *at) {
+  const product *p = &call->product;
+  const lane_streams *next = &call->streams;
+  for (const offset_pair *entry = p->batch; entry < p->batch + p->count; entry++) {
+    for (int i = 0; i < next->count; i++)
+      prefetch_pixels(at->window + at->at + entry->a + next->a[i], p->a_step, p->depth);
+    if (next->other) prefetch_pixels((uintptr_t)at->b + entry->b + next->other, p->b_step, p->depth);
+  }
+}
+
+/* All inputs, lines and rows of one vector, while its operands are in L1. */
+static void long_column(const lane_product *call, const slide_place *first, bool several) {
+  const product *p = &call->product;
+  const bool grouped = call->groups;
+  const even_rows all_lines = even_rows_of(call->lines, several ? TILE_LINES : 1);
+  const even_rows all_rows = even_rows_of(p->m, grouped ? LONG_GROUP_ROWS : SLIDE_ROWS);
+  slide_place at = {.b = first->b, .a_lanes = first->a_lanes, .lanes = first->lanes};
+  for (; at.input < (grouped ? call->groups->inputs : 1); at.input++) {
+    even_rows line_split = all_lines;
+    for (int64_t line = 0, lines; line < call->lines; line += lines) {
+      lines = next_rows(&line_split);
+      at.line = (int)line, at.line_mask = (1u << lines) - 1;
+      at.window = first->window + line * call->a_line;
+      even_rows split = all_rows;
+      for (int64_t i = 0, rows; i < p->m; i += rows) {
+        rows = next_rows(&split);
+        at.at = first->at + (uint64_t)(i * p->a_row);
+        at.c = first->c + at.input * call->input_stride + line * call->c_line + i * p->c_row;
+        if (several) lookahead_burst(p->ahead, lines * rows * p->count * p->depth);
+        long_tiles[2 * several + grouped][rows](call, &at);
+      }
+    }
+  }
+}
+
+static void slide_long(const lane_product *call) {
+  const product *p = &call->product;
+  const bool several = call->lines > 1 && p->m <= LINE_ROWS;
+  const bool one_tile = several && call->lines <= TILE_LINES && !call->groups;
+  const int64_t size = sizeof(real);
+  slide_place at = first_place(call);
+  if (one_tile) at.line_mask = (1u << call->lines) - 1;
+  for (int64_t done = 0; done < p->n; done += at.lanes) {
+    take_lanes(&at, call->groups, p->n - done);
+    if (call->streams.count && done * size % CACHE_LINE < VEC_BYTES) prefetch_for_entries(call, &at);
+    if (one_tile) {
+      lookahead_burst(p->ahead, call->lines * p->m * p->count * p->depth);
+      long_tiles[LONG_LINES][p->m](call, &at);
+    } else {
+      long_column(call, &at, several);
+    }
+    at.window += at.a_lanes * size, at.b += at.lanes * size, at.c += at.lanes * size;
+  }
+}

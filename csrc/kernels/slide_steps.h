@@ -1,0 +1,174 @@
+/* The inner loop of the lane-wise products: a short filter slides along a line of vectors.
+ * Include a vector header first.
+ *
+ *   A:  a0 a1 a2 a3 a4 a5        With b0, b1 and b2 in registers, each load of A
+ *   c0  b0 b1 b2                 feeds up to three accumulators. The forward
+ *   c1     b0 b1 b2              pass has pixels in C and taps in B; the weight
+ *   c2        b0 b1 b2           gradient has taps in C and dy in B.
+ *   c3           b0 b1 b2
+ *
+ * For groups of several channels, each load is permuted to give every output's
+ * lane one input of its group, and the inputs take turns:
+ *
+ *   a0 a1 b0 b1  ->  a0 a0 b0 b0,  then  a1 a1 b1 b1
+ *
+ * Steps at an edge jump over the loads that fall outside the window, and mask the
+ * lanes that fall beyond the last channel. So a user's tensor is read where it is. */
+#pragma once
+
+#include "elements.h"
+#include "heights.h"
+#include "lookahead.h"
+
+/* The accumulators, SLIDE_TAPS vectors of B, one of A, a mask and an index fill the register file.
+ */
+#if REGISTERS == 32
+#define SLIDE_ROWS 14
+#define SLIDE_HEIGHTS UP_TO_14
+#define GROUP_ROWS 14
+#define GROUP_HEIGHTS UP_TO_14
+#else
+#define SLIDE_ROWS 10
+#define SLIDE_HEIGHTS UP_TO_10
+#define GROUP_ROWS 7
+#define GROUP_HEIGHTS UP_TO_7
+#endif
+
+enum { SLIDE_TAPS = 4 };
+
+/* What a tile is compiled for. It has several lines or several sets, and never both. */
+typedef struct slide_shape {
+  int rows, lines;
+  int sets; /* of accumulators for the same sums: tap j adds to set j % sets */
+  bool scalar, grouped;
+} slide_shape;
+
+typedef struct slide_state {
+  vec sums[SLIDE_TAPS][SLIDE_ROWS]; /* by line or set, and by row */
+  uint64_t window, at, window_bytes; /* A is at window + at, both of which may wrap around */
+  uint64_t whole_bytes; /* window_bytes, or 0 where lanes are masked */
+ const char *b; int64_t a_row, a_step, a_line, b_step;
+  uint64_t present; /* a bit for each line */
+  int a_lanes, b_lanes;
+  lane_index index;
+} slide_state;
+
+/* Where one tile lies. */
+typedef struct slide_place {
+  uint64_t window, at;
+ const char *b; char *c;
+  int a_lanes, lanes;
+  int input, line; /* for slide_long, with a bit for each line from that one on */
+ uint64_t line_mask;
+} slide_place;
+
+INLINE void slide_start(slide_state *s, slide_shape shape, const lane_product *call, const slide_place *at) {
+  const product *p = &call->product;
+  s->a_row = p->a_row, s->a_step = p->a_step, s->a_line = call->a_line, s->b_step = p->b_step;
+  s->window_bytes = (uint64_t)call->window_bytes;
+s->a_lanes = at->a_lanes, s->b_lanes = shape.grouped ? at->lanes : s->a_lanes;
+s->whole_bytes = s->a_lanes == LANES ? s->window_bytes : 0;
+  UNROLLED for (int i = 0; i < shape.lines * shape.sets; i++) {
+    UNROLLED for (int row = 0; row < shape.rows; row++) s->sums[i][row] = vec_zero();
+  }
+}
+
+INLINE void slide_line(slide_state *s, slide_shape shape, const vec *b, int taps, uint64_t window, int line, int first_set, bool edge) {
+  uint64_t at = s->at;
+  UNROLLED for (int i = 0; i < shape.rows + taps - 1; i++, at += (uint64_t)s->a_row) {
+    OPAQUE(at);
+    if (edge && __builtin_expect(at >= s->window_bytes, false)) continue;
+    const char *from = (const char *)(window + at);
+ vec a = edge ? vec_load_part(from, s->a_lanes) : vec_load(from);
+    if (shape.grouped) a = vec_permute(a, s->index);
+    UNROLLED for (int j = 0; j < taps; j++) {
+      if (i - j < 0 || i - j >= shape.rows) continue;
+      vec *sum = &s->sums[line + (first_set + j) % shape.sets][i - j];
+      *sum = taps > 1 || edge ? vec_accumulate(a, b[j], *sum) : vec_fma(a, b[j], *sum);
+    }
+  }
+}
+
+/* Multiplies the next `taps` steps. More than one needs a_row == a_step. */
+INLINE void slide_steps(slide_state *s, slide_shape shape, int taps, int first_set, bool edge) {
+  vec b[SLIDE_TAPS];
+  UNROLLED for (int j = 0; j < taps; j++, s->b += s->b_step) {
+    b[j] = shape.scalar ? vec_broadcast(s->b)
+           : edge       ? vec_load_part(s->b, s->b_lanes)
+                        : vec_load(s->b);
+  }
+  uint64_t window = s->window;
+ UNROLLED for (int line = 0; line < shape.lines; line++, window += (uint64_t)s->a_line) {
+    if (shape.lines == 1 || s->present >> line & 1)
+      slide_line(s, shape, b, taps, window, line, first_set, edge);
+  }
+  s->at += (uint64_t)(taps > 1 ? taps * s->a_row : s->a_step);
+}
+
+/* Beside a permute, checking each load costs little, and saves a second copy of the code. */
+INLINE void slide_taps(slide_state *s, slide_shape shape, int taps, int first_set) {
+  /* Multiples of the strides are cheaper to make again than to keep. */
+  OPAQUE(s->a_row); OPAQUE(s->b_step); OPAQUE(s->at); OPAQUE(s->b);
+  if (shape.lines > 1) { OPAQUE(s->present); OPAQUE(s->window); }
+  const uint64_t last = s->at + (uint64_t)((shape.rows + taps - 2) * s->a_row);
+  if (shape.scalar || (!shape.grouped && s->at < s->whole_bytes && last < s->window_bytes))
+    slide_steps(s, shape, taps, first_set, false);
+  else slide_steps(s, shape, taps, first_set, true);
+}
+
+/* One entry of the batch, `left` steps deep. */
+INLINE void slide_entry(slide_state *s, slide_shape shape, int64_t left) {
+  if (s->a_row == s->a_step) {
+    for (; left >= SLIDE_TAPS; left -= SLIDE_TAPS) slide_taps(s, shape, SLIDE_TAPS, 0);
+    if (left == 3) slide_taps(s, shape, 3, 0), left = 0;
+    else if (left == 2) slide_taps(s, shape, 2, 0), left = 0;
+  }
+  for (; shape.sets > 1 && left >= shape.sets; left -= shape.sets) {
+    UNROLLED for (int set = 0; set < shape.sets; set++) slide_taps(s, shape, 1, set);
+  }
+  ROLLED for (; left; left--) slide_taps(s, shape, 1, 0);
+}
+
+INLINE slide_place first_place(const lane_product *call) {
+  const product *p = &call->product;
+  return (slide_place){.window = (uintptr_t)p->a + (uint64_t)call->window_start,
+                       .at = -(uint64_t)call->window_start,
+                       .b = p->b,
+                       .c = p->c};
+}
+
+/* Narrows a place to one vector of the `left` columns that remain. */
+INLINE void take_lanes(slide_place *at, const lane_groups *groups, int64_t left) {
+  at->a_lanes = at->lanes = (int)min64(left, groups ? groups->outputs_per_vector : LANES);
+  if (groups) at->a_lanes = groups->index[at->lanes - 1] + groups->inputs;
+}
+
+static void put_rows(char *c, int64_t c_row, const vec *sums, int rows, int lanes, bool add) {
+  for (int i = 0; i < rows; i++, c += c_row) put_reals(c, sums[i], lanes, add);
+}
+
+INLINE void slide_store(const product *p, char *c, const vec *sums, int rows, int lanes) {
+  const int64_t c_row = p->c_row;
+  if (lanes < LANES) {
+    vec copies[SLIDE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) copies[i] = sums[i];
+    put_rows(c, c_row, copies, rows, lanes, p->add);
+  } else if (p->add) {
+    UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
+      OPAQUE(c);
+      vec_store(c, sums[i] + vec_load(c));
+    }
+  } else {
+    UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
+      OPAQUE(c);
+      vec_store(c, sums[i]);
+    }
+  }
+}
+
+/* Prefetches one line at each of `count` pixels. */
+INLINE void prefetch_pixels(uint64_t first, int64_t pitch, int64_t count) {
+  for (; count > 0; count--, first += pitch) prefetch_line((const char *)first);
+}
+
+typedef void slide_function(const lane_product *, const slide_place *);
