@@ -48,8 +48,11 @@ static void add_lines(char *const at[MAX_OPERANDS], void *context) {
 static void add_piece(const job *j, const view *dy, const int64_t count[AXES], double *totals) {
   loops nest = {.at = {dy->data}};
   for (int axis = 0; axis < 4; axis++) loops_add(&nest, (loop){count[axis], {dy->stride[axis]}});
-  loop rows = loops_take_innermost(&nest);
-  if (rows.count == 1) rows.stride[0] = size_of(j->sum_type);
+  /* The kernel needs adjacent rows or columns, and a broadcast axis has the shortest stride. */
+  const int64_t size = size_of(j->sum_type);
+  loop rows = runs_along(dy, AXIS_C) ? loops_take_innermost(&nest)
+                                     : loops_take(&nest, loops_find(&nest, 0, size));
+  if (rows.count == 1) rows.stride[0] = size;
   adder a = {j->vectors->total,
              {.rows = rows.count,
               .from_row = rows.stride[0],
