@@ -5,14 +5,15 @@
 
 #include "status.h"
 
-extern const solver direct_taps, planar_taps, lanewise_taps, rowwise_taps, winograd_taps,
-    direct_weights, lanewise_weights, rowwise_weights, winograd_weights, bias_sums;
+extern const solver direct_taps, planar_taps, lanewise_taps, rowwise_taps, dotwise_taps,
+    winograd_taps, direct_weights, lanewise_weights, rowwise_weights, winograd_weights, bias_sums;
 
-static const solver *const solvers[] = {
-    &direct_taps,    &planar_taps,      &lanewise_taps,   &rowwise_taps,     &winograd_taps,
-    &direct_weights, &lanewise_weights, &rowwise_weights, &winograd_weights, &bias_sums};
+static const solver *const solvers[] = {&direct_taps,      &planar_taps,      &lanewise_taps,
+                                        &rowwise_taps,     &dotwise_taps,     &winograd_taps,
+                                        &direct_weights,   &lanewise_weights, &rowwise_weights,
+                                        &winograd_weights, &bias_sums};
 
-#define SOLVER_NAMES "direct, planar, lanewise, rowwise and winograd"
+#define SOLVER_NAMES "direct, planar, lanewise, rowwise, dotwise and winograd"
 
 /* ---- Strings ------------------------------------------------------------ */
 

@@ -8,6 +8,8 @@ INLINE vec pair_dot(vec a, vec b, vec sum) {
   return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 }
 
+#define pair_dot_from(p, b, sum) FMA_BROADCAST("vdpbf16ps", 16, p, b, sum)
+
 #include "brgemm.h"
 #include "move_table.h"
 

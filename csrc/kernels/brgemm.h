@@ -7,7 +7,7 @@
  *      [a2] -> [ acc ][ acc ][ acc ]      the loop: every height has its own
  *                                         tile, and only stores are masked.
  *
- * A file that multiplies pairs defines PAIR_TYPE and pair_dot before it includes this. */
+ * A file that multiplies pairs first defines PAIR_TYPE, pair_dot and pair_dot_from. */
 #pragma once
 
 #include "elements.h"
@@ -18,10 +18,16 @@
 #define OPERAND_TYPE PAIR_TYPE
 #define OPERAND_PACK 2
 #define multiply_add pair_dot
+#define multiply_add_from pair_dot_from
 #else
 #define OPERAND_TYPE REAL_TYPE
 #define OPERAND_PACK 1
 #define multiply_add vec_accumulate
+#ifdef vec_accumulate_from
+#define multiply_add_from vec_accumulate_from
+#else
+#define multiply_add_from(p, b, sum) vec_accumulate(vec_broadcast(p), b, sum)
+#endif
 #endif
 
 /* X(vectors, tallest): the accumulators, the shorter of the two operands and one
@@ -46,25 +52,31 @@ typedef struct tile_state {
   int64_t a_row, a_step, b_step;
 } tile_state;
 
-INLINE vec tile_a(const tile_state *t, int i) {
-  return vec_broadcast(t->a[i / ROWS_PER_POINTER] + i % ROWS_PER_POINTER * t->a_row);
+INLINE const char *tile_row(const tile_state *t, int i) {
+  return t->a[i / ROWS_PER_POINTER] + i % ROWS_PER_POINTER * t->a_row;
 }
 
 INLINE void tile_step(tile_state *t, int rows, int vectors) {
   vec held[MAX_VECTORS];
-  if (vectors <= rows) {
+  if (vectors == 1) {
+    const vec b = vec_load(t->b);
+    UNROLLED for (int i = 0; i < rows; i++) {
+      vec sum = t->sums[i][0];
+      t->sums[i][0] = multiply_add_from(tile_row(t, i), b, sum);
+    }
+  } else if (vectors <= rows) {
     UNROLLED for (int j = 0; j < vectors; j++) {
       held[j] = vec_load(t->b + j * VEC_BYTES);
       IN_REGISTER(held[j]);
     }
     UNROLLED for (int i = 0; i < rows; i++) {
-      const vec a = tile_a(t, i);
+      const vec a = vec_broadcast(tile_row(t, i));
       UNROLLED for (int j = 0; j < vectors; j++) {
         t->sums[i][j] = multiply_add(a, held[j], t->sums[i][j]);
       }
     }
   } else {
-    UNROLLED for (int i = 0; i < rows; i++) held[i] = tile_a(t, i);
+    UNROLLED for (int i = 0; i < rows; i++) held[i] = vec_broadcast(tile_row(t, i));
     UNROLLED for (int j = 0; j < vectors; j++) {
       vec b = vec_load(t->b + j * VEC_BYTES);
       if (rows > 1) IN_REGISTER(b);
@@ -138,9 +150,9 @@ typedef void tile_function(const product *, const tile_place *);
   static void brgemm_tile_##rows##x##vectors(const product *p, const tile_place *at) {             \
     tile(p, at, rows, vectors);                                                                    \
   }
-#define DEFINE_TILES(vectors, tallest) UP_TO_##tallest(DEFINE_TILE, vectors)
+#define DEFINE_TILES(vectors, tallest) UP_TO(tallest, DEFINE_TILE, vectors)
 #define NAME_TILE(rows, vectors) [vectors][rows] = brgemm_tile_##rows##x##vectors,
-#define NAME_TILES(vectors, tallest) UP_TO_##tallest(NAME_TILE, vectors)
+#define NAME_TILES(vectors, tallest) UP_TO(tallest, NAME_TILE, vectors)
 #define TALLEST(vectors, tallest) [vectors] = (tallest),
 
 TILE_WIDTHS(DEFINE_TILES)

@@ -13,11 +13,9 @@ INLINE vec vec_broadcast(const void *p) {
 }
 
 INLINE real vec_total(vec v) {
-  UNROLLED for (int half = LANES / 2; half; half /= 2) {
-    UNROLLED for (int j = 0; j < LANES / 2; j++) {
-      if (j < half) v[j] += v[j + half];
-    }
-  }
+  static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  UNROLLED for (int half = LANES / 2; half; half /= 2) v +=
+      vec_permute(v, lane_index_load(lanes) ^ half);
   return v[0];
 }
 

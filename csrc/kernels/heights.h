@@ -3,7 +3,9 @@
 
 #include "vector/vector.h"
 
-/* UP_TO_n(X, argument) is X(1, argument) ... X(n, argument). */
+/* UP_TO(n, X, argument) is X(1, argument) ... X(n, argument). */
+#define UP_TO(n, X, argument) UP_TO_EXPANDED(n, X, argument)
+#define UP_TO_EXPANDED(n, X, argument) UP_TO_##n(X, argument)
 #define UP_TO_1(X, argument) X(1, argument)
 #define UP_TO_2(X, argument) UP_TO_1(X, argument) X(2, argument)
 #define UP_TO_3(X, argument) UP_TO_2(X, argument) X(3, argument)

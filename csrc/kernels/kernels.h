@@ -84,6 +84,7 @@ typedef struct lane_product {
   int64_t window_start, window_bytes;
   const lane_groups *groups; /* optional; n is then whole groups */
   int64_t input_stride;      /* `slide` sums the inputs, of B; `slide_long` has a C for each */
+  bool totals;               /* n is at most one vector, and C[i] is the sum over j */
   lane_streams streams;
 
   /* `slide` only. */
@@ -91,8 +92,9 @@ typedef struct lane_product {
 
   /* `slide_long` only: it does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;
-  const uint64_t *present; /* for each t, a bit for each line whose A_t is not zero */
-  bool totals;             /* one line of one vector, without `present`: C[i] is the sum over j */
+  const uint64_t
+      *present; /* for each t, a bit for each line whose A_t is not zero; optional for one line */
+
 } lane_product;
 
 #define WHOLE_WINDOW .window_start = -((int64_t)1 << 61), .window_bytes = (int64_t)1 << 62
@@ -107,6 +109,13 @@ typedef enum transform_kind {
   TRANSFORM_TAPS      /* G^T: `points` values to `terms` tap gradients */
 } transform_kind;
 
+/* The simplest epilogues, which TRANSFORM_OUTPUT applies as it stores. All are of the sum type. */
+typedef struct fusion {
+  const char *bias; /* optional */
+  int64_t addend;   /* how far from each result its addend lies; 0 for none */
+  bool relu;
+} fusion;
+
 /* One 2D tile of each of `channels` adjacent channels. Reads whole vectors. */
 typedef struct transform {
   transform_kind kind;
@@ -116,8 +125,9 @@ typedef struct transform {
   const char *from;
   char *to;
   int64_t from_stride[2], to_stride[2];
-  int64_t channels; /* the first three kinds also write whole vectors */
-  bool add;         /* TAPS only */
+  int64_t channels;     /* the first three kinds also write whole vectors */
+  bool add;             /* TAPS only */
+  const fusion *fusion; /* OUTPUT only, and optional */
 } transform;
 
 /* ---- Lines of elements -------------------------------------------------- */
@@ -146,10 +156,11 @@ typedef struct finish {
 } finish;
 
 typedef struct move_kernels {
-  void (*lines)(const move *);     /* columns adjacent on both sides */
-  void (*transpose)(const move *); /* columns adjacent in `to`, rows in `from` */
-  void (*evens)(const move *);     /* like types; adjacent columns in `to`, every other in `from` */
-  void (*strided)(const move *);   /* anything else */
+  void (*lines)(const move *); /* columns adjacent on both sides */
+  void (*transpose)(
+      const move *);             /* columns adjacent in `to`, rows in `from`; not 16-bit on both */
+  void (*evens)(const move *);   /* like types; adjacent columns in `to`, every other in `from` */
+  void (*strided)(const move *); /* anything else */
   /* 16-bit elements. Columns are pairs, and adjacent in `to`. */
   void (*pair_lines)(const move *);     /* columns adjacent in `from` */
   void (*pair_transpose)(const move *); /* rows adjacent in `from` */
@@ -164,7 +175,7 @@ typedef struct vector_kernels {
   void (*slide)(const lane_product *, bool broadcast);
   /* For few rows and long sums. Their order depends on m and on the lines. */
   void (*slide_long)(const lane_product *);
-  /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity. */
+  /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity before its fusion. */
   bool (*transform)(const transform *);
   /* totals[c] += from[r][c] over all r, where either rows or columns are adjacent. */
   void (*total)(const move *, double *totals);

@@ -20,7 +20,7 @@ INLINE void slide_tile(const lane_product *call, const slide_place *at, int rows
       slide_entry(&s, shape, p->depth);
     }
   }
-  slide_store(p, at->c, s.sums[0], rows, at->lanes);
+  slide_store(call, at->c, s.sums[0], rows, at->lanes);
 }
 
 enum { SLIDE_VECTOR, SLIDE_BROADCAST, SLIDE_GROUPS };
@@ -30,7 +30,8 @@ enum { SLIDE_VECTOR, SLIDE_BROADCAST, SLIDE_GROUPS };
     slide_tile(call, at, rows, SLIDE_##kind == SLIDE_BROADCAST, SLIDE_##kind == SLIDE_GROUPS);     \
   }
 #define NAME_SLIDE(rows, kind) [SLIDE_##kind][rows] = slide_tile_##rows##_##kind,
-#define SLIDE_TILES(X) SLIDE_HEIGHTS(X, VECTOR) SLIDE_HEIGHTS(X, BROADCAST) GROUP_HEIGHTS(X, GROUPS)
+#define SLIDE_TILES(X)                                                                             \
+  UP_TO(SLIDE_ROWS, X, VECTOR) UP_TO(SLIDE_ROWS, X, BROADCAST) UP_TO(GROUP_ROWS, X, GROUPS)
 
 SLIDE_TILES(DEFINE_SLIDE)
 
@@ -48,7 +49,8 @@ static void slide(const lane_product *call, bool broadcast) {
   const int kind = call->groups ? SLIDE_GROUPS : broadcast ? SLIDE_BROADCAST : SLIDE_VECTOR;
   const int64_t size = sizeof(real),
                 multiplies = p->count * p->depth * (call->groups ? call->groups->inputs : 1);
-  even_rows split = even_rows_of(p->m, min64(call->tallest, call->groups ? GROUP_ROWS : SLIDE_ROWS));
+  even_rows split =
+      even_rows_of(p->m, min64(call->tallest, call->groups ? GROUP_ROWS : SLIDE_ROWS));
   for (int64_t i = 0, rows; i < p->m; i += rows) {
     rows = next_rows(&split);
     slide_place at = first_place(call);

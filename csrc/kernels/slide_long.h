@@ -7,20 +7,9 @@
 
 #include "slide_steps.h"
 
-#if REGISTERS == 32
-#define LINE_ROWS 7
-#define LINE_HEIGHTS UP_TO_7
-#else
-#define LINE_ROWS 3
-#define LINE_HEIGHTS UP_TO_3
-#endif
+#define LONG_GROUP_ROWS 7
 
-enum { TILE_LINES = 3, LONG_GROUP_ROWS = 7 };
-
-static void put_totals(const product *p, char *c, const vec *sums, int rows) {
-  for (int i = 0; i < rows; i++, c += p->c_row)
-    *(real *)c = vec_total(sums[i]) + (p->add ? *(real *)c : 0);
-}
+enum { TILE_LINES = 3 };
 
 INLINE void long_tile(const lane_product *call, const slide_place *at, int rows, int lines,
                       bool grouped) {
@@ -41,14 +30,9 @@ INLINE void long_tile(const lane_product *call, const slide_place *at, int rows,
   UNROLLED for (int set = 1; set < sets; set++) {
     UNROLLED for (int i = 0; i < rows; i++) s.sums[0][i] += s.sums[set][i];
   }
-  if (lines == 1 && !grouped && call->totals) {
-    vec copies[SLIDE_ROWS];
-    UNROLLED for (int i = 0; i < rows; i++) copies[i] = s.sums[0][i];
-    put_totals(p, at->c, copies, rows);
-    return;
-  }
   UNROLLED for (int line = 0; line < lines; line++) {
-    if (lines == 1 || at->line_mask >> line) slide_store(p, at->c + line * call->c_line, s.sums[line], rows, at->lanes);
+    if (lines == 1 || at->line_mask >> line)
+      slide_store(call, at->c + line * call->c_line, s.sums[line], rows, at->lanes);
   }
 }
 
@@ -61,7 +45,9 @@ enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES };
   }
 #define NAME_LONG(rows, kind) [LONG_##kind][rows] = slide_tile_##rows##_##kind,
 #define LONG_TILES(X)                                                                              \
-  SLIDE_HEIGHTS(X, LINE) UP_TO_7(X, GROUP_LINE) LINE_HEIGHTS(X, LINES) LINE_HEIGHTS(X, GROUP_LINES)
+  UP_TO(SLIDE_ROWS, X, LINE)                                                                       \
+  UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE) UP_TO(LINE_ROWS, X, LINES)                                 \
+      UP_TO(LINE_ROWS, X, GROUP_LINES)
 
 LONG_TILES(DEFINE_LONG)
 
@@ -73,7 +59,8 @@ static void prefetch_for_entries(const lane_product *call, const slide_place *at
   for (const offset_pair *entry = p->batch; entry < p->batch + p->count; entry++) {
     for (int i = 0; i < next->count; i++)
       prefetch_pixels(at->window + at->at + entry->a + next->a[i], p->a_step, p->depth);
-    if (next->other) prefetch_pixels((uintptr_t)at->b + entry->b + next->other, p->b_step, p->depth);
+    if (next->other)
+      prefetch_pixels((uintptr_t)at->b + entry->b + next->other, p->b_step, p->depth);
   }
 }
 
@@ -111,7 +98,8 @@ static void slide_long(const lane_product *call) {
   if (one_tile) at.line_mask = (1u << call->lines) - 1;
   for (int64_t done = 0; done < p->n; done += at.lanes) {
     take_lanes(&at, call->groups, p->n - done);
-    if (call->streams.count && done * size % CACHE_LINE < VEC_BYTES) prefetch_for_entries(call, &at);
+    if (call->streams.count && done * size % CACHE_LINE < VEC_BYTES)
+      prefetch_for_entries(call, &at);
     if (one_tile) {
       lookahead_burst(p->ahead, call->lines * p->m * p->count * p->depth);
       long_tiles[LONG_LINES][p->m](call, &at);

@@ -20,18 +20,17 @@
 #include "heights.h"
 #include "lookahead.h"
 
-/* The accumulators, SLIDE_TAPS vectors of B, one of A, a mask and an index fill the register file.
- */
-#if REGISTERS == 32
+/* The tallest tiles: of one line, of one line of groups, and of three lines. With SLIDE_TAPS
+ * vectors of B, one of A, a mask and an index, they fill the register file. float64 makes do
+ * with the shorter ones everywhere, since the code grows with the square of the height. */
+#if REGISTERS == 32 && defined HAS_HALVES
 #define SLIDE_ROWS 14
-#define SLIDE_HEIGHTS UP_TO_14
 #define GROUP_ROWS 14
-#define GROUP_HEIGHTS UP_TO_14
+#define LINE_ROWS 7
 #else
 #define SLIDE_ROWS 10
-#define SLIDE_HEIGHTS UP_TO_10
 #define GROUP_ROWS 7
-#define GROUP_HEIGHTS UP_TO_7
+#define LINE_ROWS 3
 #endif
 
 enum { SLIDE_TAPS = 4 };
@@ -44,10 +43,11 @@ typedef struct slide_shape {
 } slide_shape;
 
 typedef struct slide_state {
-  vec sums[SLIDE_TAPS][SLIDE_ROWS]; /* by line or set, and by row */
+  vec sums[SLIDE_TAPS][SLIDE_ROWS];  /* by line or set, and by row */
   uint64_t window, at, window_bytes; /* A is at window + at, both of which may wrap around */
-  uint64_t whole_bytes; /* window_bytes, or 0 where lanes are masked */
- const char *b; int64_t a_row, a_step, a_line, b_step;
+  uint64_t whole_bytes;              /* window_bytes, or 0 where lanes are masked */
+  const char *b;
+  int64_t a_row, a_step, a_line, b_step;
   uint64_t present; /* a bit for each line */
   int a_lanes, b_lanes;
   lane_index index;
@@ -56,30 +56,33 @@ typedef struct slide_state {
 /* Where one tile lies. */
 typedef struct slide_place {
   uint64_t window, at;
- const char *b; char *c;
+  const char *b;
+  char *c;
   int a_lanes, lanes;
   int input, line; /* for slide_long, with a bit for each line from that one on */
- uint64_t line_mask;
+  uint64_t line_mask;
 } slide_place;
 
-INLINE void slide_start(slide_state *s, slide_shape shape, const lane_product *call, const slide_place *at) {
+INLINE void slide_start(slide_state *s, slide_shape shape, const lane_product *call,
+                        const slide_place *at) {
   const product *p = &call->product;
   s->a_row = p->a_row, s->a_step = p->a_step, s->a_line = call->a_line, s->b_step = p->b_step;
   s->window_bytes = (uint64_t)call->window_bytes;
-s->a_lanes = at->a_lanes, s->b_lanes = shape.grouped ? at->lanes : s->a_lanes;
-s->whole_bytes = s->a_lanes == LANES ? s->window_bytes : 0;
+  s->a_lanes = at->a_lanes, s->b_lanes = shape.grouped ? at->lanes : s->a_lanes;
+  s->whole_bytes = s->a_lanes == LANES ? s->window_bytes : 0;
   UNROLLED for (int i = 0; i < shape.lines * shape.sets; i++) {
     UNROLLED for (int row = 0; row < shape.rows; row++) s->sums[i][row] = vec_zero();
   }
 }
 
-INLINE void slide_line(slide_state *s, slide_shape shape, const vec *b, int taps, uint64_t window, int line, int first_set, bool edge) {
+INLINE void slide_line(slide_state *s, slide_shape shape, const vec *b, int taps, uint64_t window,
+                       int line, int first_set, bool edge) {
   uint64_t at = s->at;
   UNROLLED for (int i = 0; i < shape.rows + taps - 1; i++, at += (uint64_t)s->a_row) {
     OPAQUE(at);
     if (edge && __builtin_expect(at >= s->window_bytes, false)) continue;
     const char *from = (const char *)(window + at);
- vec a = edge ? vec_load_part(from, s->a_lanes) : vec_load(from);
+    vec a = edge ? vec_load_part(from, s->a_lanes) : vec_load(from);
     if (shape.grouped) a = vec_permute(a, s->index);
     UNROLLED for (int j = 0; j < taps; j++) {
       if (i - j < 0 || i - j >= shape.rows) continue;
@@ -98,7 +101,7 @@ INLINE void slide_steps(slide_state *s, slide_shape shape, int taps, int first_s
                         : vec_load(s->b);
   }
   uint64_t window = s->window;
- UNROLLED for (int line = 0; line < shape.lines; line++, window += (uint64_t)s->a_line) {
+  UNROLLED for (int line = 0; line < shape.lines; line++, window += (uint64_t)s->a_line) {
     if (shape.lines == 1 || s->present >> line & 1)
       slide_line(s, shape, b, taps, window, line, first_set, edge);
   }
@@ -108,8 +111,14 @@ INLINE void slide_steps(slide_state *s, slide_shape shape, int taps, int first_s
 /* Beside a permute, checking each load costs little, and saves a second copy of the code. */
 INLINE void slide_taps(slide_state *s, slide_shape shape, int taps, int first_set) {
   /* Multiples of the strides are cheaper to make again than to keep. */
-  OPAQUE(s->a_row); OPAQUE(s->b_step); OPAQUE(s->at); OPAQUE(s->b);
-  if (shape.lines > 1) { OPAQUE(s->present); OPAQUE(s->window); }
+  OPAQUE(s->a_row);
+  OPAQUE(s->b_step);
+  OPAQUE(s->at);
+  OPAQUE(s->b);
+  if (shape.lines > 1) {
+    OPAQUE(s->present);
+    OPAQUE(s->window);
+  }
   const uint64_t last = s->at + (uint64_t)((shape.rows + taps - 2) * s->a_row);
   if (shape.scalar || (!shape.grouped && s->at < s->whole_bytes && last < s->window_bytes))
     slide_steps(s, shape, taps, first_set, false);
@@ -119,8 +128,11 @@ INLINE void slide_taps(slide_state *s, slide_shape shape, int taps, int first_se
 /* One entry of the batch, `left` steps deep. */
 INLINE void slide_entry(slide_state *s, slide_shape shape, int64_t left) {
   if (s->a_row == s->a_step) {
-    for (; left >= SLIDE_TAPS; left -= SLIDE_TAPS) slide_taps(s, shape, SLIDE_TAPS, 0);
-    if (left == 3) slide_taps(s, shape, 3, 0), left = 0;
+    /* Groups have a second mask, and may have no register left for it. */
+    const int most =
+        SLIDE_TAPS - (shape.grouped && shape.lines * shape.rows + SLIDE_TAPS + 4 > REGISTERS);
+    for (; left >= most; left -= most) slide_taps(s, shape, most, 0);
+    if (most > 3 && left == 3) slide_taps(s, shape, 3, 0), left = 0;
     else if (left == 2) slide_taps(s, shape, 2, 0), left = 0;
   }
   for (; shape.sets > 1 && left >= shape.sets; left -= shape.sets) {
@@ -143,17 +155,21 @@ INLINE void take_lanes(slide_place *at, const lane_groups *groups, int64_t left)
   if (groups) at->a_lanes = groups->index[at->lanes - 1] + groups->inputs;
 }
 
-static void put_rows(char *c, int64_t c_row, const vec *sums, int rows, int lanes, bool add) {
-  for (int i = 0; i < rows; i++, c += c_row) put_reals(c, sums[i], lanes, add);
+static void put_rows(const lane_product *call, char *c, const vec *sums, int rows, int lanes) {
+  const product p = call->product;
+  for (int i = 0; i < rows; i++, c += p.c_row) {
+    if (call->totals) *(real *)c = vec_total(sums[i]) + (p.add ? *(real *)c : 0);
+    else put_reals(c, sums[i], lanes, p.add);
+  }
 }
 
-INLINE void slide_store(const product *p, char *c, const vec *sums, int rows, int lanes) {
-  const int64_t c_row = p->c_row;
-  if (lanes < LANES) {
+INLINE void slide_store(const lane_product *call, char *c, const vec *sums, int rows, int lanes) {
+  const int64_t c_row = call->product.c_row;
+  if (lanes < LANES || call->totals) {
     vec copies[SLIDE_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) copies[i] = sums[i];
-    put_rows(c, c_row, copies, rows, lanes, p->add);
-  } else if (p->add) {
+    put_rows(call, c, copies, rows, lanes);
+  } else if (call->product.add) {
     UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
       OPAQUE(c);
       vec_store(c, sums[i] + vec_load(c));

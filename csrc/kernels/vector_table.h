@@ -2,6 +2,7 @@
 #pragma once
 
 #include "brgemm.h"
+#include "burn.h"
 #include "move_table.h"
 #include "slide.h"
 #include "slide_long.h"
@@ -14,7 +15,8 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
   {.lanes = LANES,                                                                                 \
    .slide_rows = SLIDE_ROWS,                                                                       \
    .gemm = &real_gemm,                                                                             \
-   .slide = slide, .slide_long = slide_long,                                                                                 \
+   .slide = slide,                                                                                 \
+   .slide_long = slide_long,                                                                       \
    .transform = transform_tile,                                                                    \
    .total = total_columns,                                                                         \
    .all_finite = all_finite,                                                                       \

@@ -29,7 +29,23 @@ typedef struct transform_state {
   uint64_t absent;   /* a bit for each input that counts as zero, eight to a column */
   vec middle[MAX_POINTS][MAX_POINTS];
   vec poison; /* zero while every output is finite */
+  bool fused;
+  vec bias, floor;
+  int64_t addend;
 } transform_state;
+
+/* Adding minus zero changes no bit, and nothing is below minus infinity. */
+INLINE void start_fusion(const transform *t, transform_state *s, int64_t at) {
+  const fusion *f = t->fusion;
+  s->bias = f->bias ? load_reals(f->bias + at, s->lanes) : vec_splat((real)-0.0);
+  s->floor = vec_splat(f->relu ? 0 : -(real)__builtin_inf()), s->addend = f->addend;
+}
+
+INLINE vec fuse(const transform_state *s, vec sum, const char *to) {
+  sum += s->bias;
+  if (s->addend) sum += load_reals((const char *)((uintptr_t)to + (uintptr_t)s->addend), s->lanes);
+  return vec_max(s->floor, sum);
+}
 
 INLINE void transform_columns(const transform *t, transform_state *s, transform_kind kind,
                               int points, int terms) {
@@ -63,7 +79,7 @@ INLINE void transform_rows(const transform *t, transform_state *s, transform_kin
       char *to = row + j * across;
       if (!from_points(kind)) vec_store(to, out[j]);
       else if (j < s->keep) {
-        put_reals(to, out[j], s->lanes, add);
+        put_reals(to, s->fused ? fuse(s, out[j], to) : out[j], s->lanes, add);
         poison = add_poison(poison, out[j]);
       }
     }
@@ -93,13 +109,14 @@ INLINE void transform_axis(const transform *t, transform_state *s, int axis, tra
 /* Whole vectors of whole F(4x4, 3x3) tiles: with both axes constant, most of a
  * tile stays in registers. */
 INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, int64_t channels,
-                            uint64_t absent) {
+                            uint64_t absent, bool fused) {
   transform_state s;
-  s.poison = vec_zero(), s.absent = absent;
+  s.poison = vec_zero(), s.absent = absent, s.fused = fused;
   for (int64_t at = 0; at < channels * (int64_t)sizeof(real); at += VEC_BYTES) {
     s.from = t->from + at, s.to = t->to + at, s.lanes = LANES;
     s.columns = values_in(kind, 6, terms), s.rows = s.keep = values_out(kind, 6, terms);
     transform_columns(t, &s, kind, 6, terms);
+    if (fused) start_fusion(t, &s, at);
     transform_rows(t, &s, kind, 6, terms);
   }
   return kind != TRANSFORM_OUTPUT || lanes_are_zero(s.poison, LANES);
@@ -121,6 +138,7 @@ INLINE uint64_t absent_inputs(const transform *t, transform_kind kind) {
 INLINE bool transform_as(const transform *t, transform_kind kind) {
   const uint64_t absent = absent_inputs(t, kind);
   const int terms = kind == TRANSFORM_FILTER || kind == TRANSFORM_TAPS ? 3 : 4;
+  const bool fused = kind == TRANSFORM_OUTPUT && t->fusion;
   bool whole = true, finite = true;
   for (int axis = 0; axis < 2; axis++) {
     whole &= t->points[axis] == 6 && (kind == TRANSFORM_DATA || t->terms[axis] == terms) &&
@@ -129,8 +147,9 @@ INLINE bool transform_as(const transform *t, transform_kind kind) {
   int64_t done = 0;
   if (whole) {
     done = from_points(kind) ? t->channels / LANES * LANES : t->channels;
-    finite = absent ? transform_whole(t, kind, terms, done, absent)
-                    : transform_whole(t, kind, terms, done, 0);
+    finite = absent  ? transform_whole(t, kind, terms, done, absent, false)
+             : fused ? transform_whole(t, kind, terms, done, 0, true)
+                     : transform_whole(t, kind, terms, done, 0, false);
   }
   if (done >= t->channels) return finite;
   transform_state s;
@@ -138,10 +157,12 @@ INLINE bool transform_as(const transform *t, transform_kind kind) {
   __asm__("" : "=m"(s.middle));
   s.columns = values_in(kind, t->points[1], t->terms[1]);
   s.rows = from_points(kind) ? t->keep[0] : t->points[0], s.keep = t->keep[1], s.absent = absent;
+  s.fused = fused, s.bias = s.floor = vec_zero(), s.addend = 0;
   for (; done < t->channels; done += LANES) {
     s.from = t->from + done * (int64_t)sizeof(real), s.to = t->to + done * (int64_t)sizeof(real);
     s.lanes = (int)min64(t->channels - done, LANES), s.poison = vec_zero();
     transform_axis(t, &s, 0, kind);
+    if (fused) start_fusion(t, &s, done * (int64_t)sizeof(real));
     transform_axis(t, &s, 1, kind);
     if (kind == TRANSFORM_OUTPUT) finite &= lanes_are_zero(s.poison, s.lanes);
   }

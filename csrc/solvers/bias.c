@@ -25,7 +25,7 @@ int64_t bias_plan_sums(plan *p, bias_plan *b) {
   int64_t extent[4];
   for (int axis = 0; axis < 4; axis++)
     extent[axis] = j->bias_of_source ? j->axes[axis].source : j->axes[axis].target;
-  b->blocks = grid_of(extent, BLOCK, (int64_t[]){NO_LIMIT, NO_LIMIT, NO_LIMIT, NO_LIMIT}, 1);
+  b->blocks = grid_by_volume(extent, BLOCK);
   const int64_t channels = j->groups * max64(j->inputs, j->outputs);
   bias_reserve(p, b, clamp64(b->blocks.total, 1, min64(MAX_SPLITS, MAX_TOTALS / channels)));
   b->range = dy_is_planar(j) ? 16 : 256;
@@ -66,21 +66,23 @@ static double *totals_of(const worker *w, const bias_plan *b, int64_t split) {
   return (double *)(w->operands->shared + b->totals_at) + split * b->channels;
 }
 
-void bias_add(worker *w, const bias_plan *b, int64_t split, const box *block, columns channels,
-              bool first) {
+void bias_start(worker *w, const bias_plan *b, int64_t split, columns channels) {
+  memset(totals_of(w, b, split) + channels.first, 0, (size_t)channels.count * sizeof(double));
+}
+
+void bias_add(worker *w, const bias_plan *b, int64_t split, const box *block, columns channels) {
   const job *j = &w->plan->job;
   const int64_t size = size_of(j->sum_type);
   const bool planar = dy_is_planar(j);
   const int64_t step = planar ? PLANAR_PIECE_CHANNELS : PIECE_CHANNELS;
   double *totals = totals_of(w, b, split) + channels.first;
-  if (first) memset(totals, 0, (size_t)channels.count * sizeof *totals);
+
   const region whole = region_of(block, channels);
   const view dy = view_of(b->side == SOURCE ? w->operands->source : w->operands->target, &whole);
   const bool readable =
       dy.type == j->sum_type &&
       (runs_along(&dy, AXIS_C) || (runs_along(&dy, AXIS_W) && block->count[AXIS_W] > 1));
-  const grid pieces =
-      grid_of(block->count, PIECE / step, (int64_t[]){NO_LIMIT, NO_LIMIT, NO_LIMIT, NO_LIMIT}, 1);
+  const grid pieces = grid_by_volume(block->count, PIECE / step);
   for (int64_t i = 0; i < pieces.total; i++) {
     const box piece = grid_box(&pieces, i);
     for (int64_t done = 0; done < channels.count; done += step) {
@@ -98,11 +100,11 @@ void bias_add(worker *w, const bias_plan *b, int64_t split, const box *block, co
 void bias_sum_task(worker *w, const bias_plan *b, int64_t task) {
   const int64_t split = task % b->splits, start = task / b->splits * b->range;
   const columns channels = {start, min64(b->channels - start, b->range)};
-  bias_add(w, b, split, &(box){0}, channels, true);
+  bias_start(w, b, split, channels);
   for (int64_t i = split * b->blocks.total / b->splits;
        i < (split + 1) * b->blocks.total / b->splits; i++) {
     const box block = grid_box(&b->blocks, i);
-    bias_add(w, b, split, &block, channels, false);
+    bias_add(w, b, split, &block, channels);
   }
 }
 

@@ -1,4 +1,4 @@
-/* The bias gradient: dy summed over pixels, in double, in a fixed order. */
+/* The bias gradient: dy summed over pixels in a fixed order. Sums of 16 terms add up in double. */
 #pragma once
 
 #include "region.h"
@@ -19,9 +19,9 @@ void bias_reserve(plan *p, bias_plan *b, int64_t splits);
 /* For a phase of its own. Returns the number of tasks of bias_sum_task. */
 int64_t bias_plan_sums(plan *p, bias_plan *b);
 
-/* Adds a block of dy to a split's totals, or starts them with it. */
-void bias_add(worker *w, const bias_plan *b, int64_t split, const box *block, columns channels,
-              bool first);
+/* Clears a split's totals, and adds a block of dy to them. */
+void bias_start(worker *w, const bias_plan *b, int64_t split, columns channels);
+void bias_add(worker *w, const bias_plan *b, int64_t split, const box *block, columns channels);
 
 void bias_sum_task(worker *w, const bias_plan *b, int64_t task);
 

@@ -44,7 +44,9 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
     step = fmax(fmax(rows * vectors, loads) * unit,
                 fmax(MULTIPLY_LATENCY, vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE));
     /* Loads and traffic from L2 that fit beside the multiplies still get in their way. */
-    step += 0.15 * loads * unit + 0.025 * vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE;
+    const bool embedded = width == 1 && vector_bytes(j) == CACHE_LINE; /* broadcasts */
+    step += (embedded ? 0.05 : 0.15) * loads * unit +
+            0.025 * vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE;
   }
   return tiles * ((double)size.count * (steps * step + ENTRY_CYCLES) + TILE_CYCLES +
                   2 * unit * rows * vectors);
@@ -58,20 +60,22 @@ double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_siz
   return cycles;
 }
 
-double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size) {
+double slide_cycles(const job *j, unsigned how, call_size size) {
   const double tiles = (double)ceil_div(size.m, j->vectors->slide_rows),
                rows = (double)size.m / tiles;
   const double unit = vector_cycles(j), depth = (double)size.depth;
-  const bool is_grouped = !size.misaligned && j->inputs * j->outputs > 1; /* loads are permuted */
-  const double a_loads = sliding ? depth + ceil(depth / 4) * (rows - 1) : depth * rows;
+  const double a_loads = how & SLIDING ? depth + ceil(depth / 4) * (rows - 1) : depth * rows;
   const double loads = a_loads * load_factor(j, size.misaligned) + depth;
-  const double latency = depth * MULTIPLY_LATENCY / (long_sums ? 3 : 1);
+  const double latency = depth * MULTIPLY_LATENCY / (how & LONG_SUMS ? 3 : 1);
   const double entry =
-      fmax(fmax(rows * depth, loads) * unit + (is_grouped ? 0.7 : 0.3) * loads * unit, latency) +
+      fmax(fmax(rows * depth, loads) * unit + (how & PERMUTED ? 0.45 : 0.3) * loads * unit,
+           latency) +
       ENTRY_CYCLES;
   return CALL_CYCLES + tiles * (double)ceil_div(size.n, j->vectors->lanes) *
                            ((double)size.count * entry + TILE_CYCLES + unit * rows);
 }
+
+double total_cycles(const job *j) { return 2 + 6 * vector_cycles(j); }
 
 /* The share of an extent's shuffle networks or vectors that is of use. */
 static double filled(const job *j, int64_t extent) {
@@ -95,8 +99,7 @@ double move_cycles(const job *j, move_size size) {
 
 double strip_cycles(const job *j, const strip *s, int64_t channels) {
   const strip_axis *w = &s->axes[AXIS_W];
-  const bool whole_rows =
-      w->step == 1 && w->segments == 1 && w->length == j->axes[AXIS_W].source;
+  const bool whole_rows = w->step == 1 && w->segments == 1 && w->length == j->axes[AXIS_W].source;
   const int64_t width = whole_rows ? w->length * s->axes[AXIS_H].length
                                    : min64(w->length, max64(j->axes[AXIS_W].source, 1));
   const move_size size = {s->segment_pixels,
@@ -140,10 +143,8 @@ double inside_share(const tap_axis *a) {
   const int64_t positions = positions_of(a), samples = min64(a->taps, 8);
   double inside = 0;
   for (int64_t i = 0; i < samples; i++) {
-    const int64_t offset = tap_offset(a, (2 * i + 1) * a->taps / (2 * samples));
-    const int64_t first = max64(ceil_div(-offset, a->step), 0),
-                  end = min64(ceil_div(a->source - offset, a->step), positions);
-    inside += (double)max64(end - first, 0);
+    const int64_t tap = (2 * i + 1) * a->taps / (2 * samples);
+    inside += (double)positions_seeing(a, tap, 0, positions).count;
   }
   return fmax(inside / (double)(samples * positions), 0.1);
 }

@@ -14,7 +14,14 @@ typedef struct call_size {
 } call_size;
 
 double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_size size);
-double slide_cycles(const job *j, bool sliding, bool long_sums, call_size size);
+
+/* How a lane-wise product runs: a load serves several rows; slide_long; loads are permuted. */
+enum { SLIDING = 1, LONG_SUMS = 2, PERMUTED = 4 };
+
+double slide_cycles(const job *j, unsigned how, call_size size);
+
+/* Of summing the lanes of one vector. */
+double total_cycles(const job *j);
 
 /* A copy of `channels` at each of `pixels`, which come in lines of `width`, `step` apart. */
 typedef struct move_size {
@@ -36,6 +43,11 @@ double far_cycles(double bytes);
 /* The widths, in vectors, that suit `outputs` columns: best first, at most `capacity`. */
 int rank_tile_widths(const job *j, const gemm_kernels *gemm, int64_t rows, int64_t outputs,
                      int *widths, int capacity);
+
+/* A factor for ranges of columns whose last is short: such tasks divide badly among threads. */
+static inline double raggedness(const column_grid *g) {
+  return 0.7 + 0.3 * (double)(g->parts * g->size) / (double)g->span;
+}
 
 /* About what share of an axis's taps see the source and not padding. */
 double inside_share(const tap_axis *a);

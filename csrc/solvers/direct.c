@@ -4,6 +4,7 @@
  *            the one that uses bfloat16 pairs and AMX.
  *   planar   rows are output channels, lanes are pixels. For few outputs, and for
  *            channels-first memory, which it never has to transpose. */
+#include "copy.h"
 #include "cpu.h"
 #include "tap_runs.h"
 
@@ -40,17 +41,11 @@ static tap_settings settings_of(const plan *p, const tap_method *method, const g
 
 static int64_t pixels_of(const job *j) { return volume_of(pixel_grid(j, 1, 1, 1).extent); }
 
-/* Enough rows for the halo to be the smaller part of a strip. */
-static int block_width(const job *j, int64_t pixels) {
-  return (int)(j->axes[AXIS_H].taps > 1 ? max64(pixels / min64(2 * j->axes[AXIS_H].taps, 8), 56)
-                                        : pixels);
-}
-
 static int64_t chunk_depth(const job *j) { return min64(j->inputs * taps_of(j), 512); }
 
 /* ---- direct ------------------------------------------------------------- */
 
-static void multiply_direct(worker *w, const tap_work *work) {
+static void multiply_runs(worker *w, const tap_work *work) {
   const tap_plan *p = plan_of(w);
   const gemm_kernels *gemm = p->settings.gemm;
   const int64_t word = gemm->pack * size_of(gemm->type), b_step = work->weights.stride[AXIS_INPUTS];
@@ -79,6 +74,32 @@ static void multiply_direct(worker *w, const tap_work *work) {
   }
 }
 
+/* One tap along w, on those of the block's columns in which it sees the source. */
+static void multiply_tap(worker *w, const tap_work *work, int64_t tap) {
+  const tap_axis *a = &w->plan->job.axes[AXIS_W];
+  const interval seen =
+      positions_seeing(a, tap, work->block.start[AXIS_W], work->block.count[AXIS_W]);
+  if (!seen.count || tap_phase(a, tap) != work->phase[AXIS_W]) return;
+  strip s = *work->strip;
+  tap_work part = *work;
+  part.strip = &s, part.add = true, part.block.count[AXIS_W] = seen.count;
+  advance(&s.pixels, AXIS_W, seen.skipped), advance(&part.tile, AXIS_W, seen.skipped);
+  advance(&part.weights, AXIS_W, tap - work->taps.start[AXIS_W]);
+  part.taps.start[AXIS_W] = tap, part.taps.count[AXIS_W] = 1;
+  multiply_runs(w, &part);
+}
+
+static void multiply_direct(worker *w, const tap_work *work) {
+  if (!plan_of(w)->trims_rows) {
+    multiply_runs(w, work);
+    return;
+  }
+  if (!work->add)
+    clear_region(w->plan->job.isa, &work->tile, region_of(&work->block, work->outputs).count);
+  for (int64_t i = 0; i < work->taps.count[AXIS_W]; i++)
+    multiply_tap(w, work, work->taps.start[AXIS_W] + i);
+}
+
 static double direct_cycles(const tap_plan *p, const int64_t taps[4]) {
   const gemm_kernels *gemm = p->settings.gemm;
   const job *j = &p->base.job;
@@ -88,7 +109,8 @@ static double direct_cycles(const tap_plan *p, const int64_t taps[4]) {
   const int64_t length = run_length(p, p->blocks.size);
   const call_size size = {length, p->columns.size, volume_from(taps, AXIS_D) / merged,
                           merged * padded_depth(gemm, taps[AXIS_INPUTS]) / gemm->pack, false};
-  return (double)(volume_of(p->blocks.size) / length) *
+  const double trimmed = p->trims_rows ? tap_trimmed_share(p) : 1;
+  return trimmed * (double)(volume_of(p->blocks.size) / length) *
          gemm_cycles(j, gemm, p->settings.vectors, size);
 }
 
@@ -121,11 +143,13 @@ static const char *propose_direct(const job *given, proposals *list) {
 }
 
 static const char *prepare_direct(plan *p) {
-  static const tap_method method = {.multiply = multiply_direct, .cycles = direct_cycles};
+  static const tap_method method = {
+      .may_trim = true, .multiply = multiply_direct, .cycles = direct_cycles};
   tap_settings settings = settings_of(p, &method, best_gemm(&p->job));
   if (!settings.gemm->rows[settings.vectors]) return "this ISA has no register tile that wide";
   if (settings.packing == PACK_NEVER) return "it needs a packed filter";
   settings.panel = settings.vectors * settings.gemm->lanes;
+
   return tap_prepare((tap_plan *)p, &settings);
 }
 

@@ -4,12 +4,14 @@
  *
  * Rows are inputs, lanes are outputs, and the batch runs over the block's image rows.
  * With pairs, the depth must be adjacent in A and paired in B: the strip is planar,
- * and dy is interleaved two pixels at a time. */
+ * and dy is interleaved two pixels at a time.
+ *
+ * For few outputs the operands swap: rows are outputs, and lanes are inputs. */
 #include "copy.h"
 #include "cpu.h"
 #include "weight_nest.h"
 
-enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR, SPLITS };
+enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR, SWAP, SPLITS };
 
 PLAN_FITS(weight_plan);
 
@@ -20,8 +22,7 @@ typedef struct gradient_layout {
 
 static gradient_layout layout_of(const weight_plan *p, const int64_t count[4]) {
   const gemm_kernels *gemm = p->base.gemm;
-  gradient_layout g = {.length = volume_from(count, p->form.run_axis),
-                       .panel = p->vectors * gemm->lanes};
+  gradient_layout g = {.length = volume_from(count, p->form.run_axis), .panel = p->column_unit};
   g.runs = volume_of(count) / g.length, g.depth = padded_depth(gemm, g.length);
   g.row = g.panel * size_of(gemm->type), g.panel_bytes = odd_lines(g.runs * g.depth * g.row);
   return g;
@@ -57,24 +58,38 @@ static void pack_gradient(worker *w, const gradient_layout *g, const box *block,
   /* Lanes that are never stored could still be slow to multiply, were they subnormal. */
   if (g->depth > g->length)
     memset(to.data, 0, (size_t)(ceil_div(outputs.count, g->panel) * g->panel_bytes));
-  else if (outputs.count % gemm->lanes)
+  else if (outputs.count % gemm->lanes && !p->inputs_are_lanes)
     memset(to.data + outputs.count / g->panel * g->panel_bytes, 0, (size_t)g->panel_bytes);
   if (gemm->pack == 1) copy_region(p->base.job.isa, &to, &dy, r.count);
   else pair_gradient(w, g, dy, r.count, to);
 }
 
-/* dy is a panel already where it has no more channels than one. */
-static const char *find_gradient(worker *w, const gradient_layout *g, const box *block,
-                                 columns outputs) {
+/* Whether dy is read too few times to repay a copy, or is a panel already. */
+static bool prefers_gradient_in_place(const weight_plan *p, const gradient_layout *g,
+                                      int64_t pitch) {
+  const int64_t passes = ceil_div(volume_of(p->tiles.size), p->base.gemm->rows[p->vectors]);
+  return p->base.gemm->pack == 1 && (p->inputs_are_lanes || pitch == g->row || passes <= 8);
+}
+
+/* Returns the first panel. In place, `g` gets the tensor's strides. */
+static const char *find_gradient(worker *w, gradient_layout *g, const box *block,
+                                 const weight_work *work) {
   const weight_plan *p = (const weight_plan *)w->plan;
-  const region r = region_of(block, outputs);
+  const job *j = &p->base.job;
+  const region r = region_of(block, work->outputs);
   const view dy = view_of(w->operands->target, &r);
-  const bool is_panel =
-      dy.type == p->base.gemm->type && outputs.count == g->panel && dy.stride[AXIS_W] == g->row;
-  if (p->base.gemm->pack == 1 && is_panel && runs_along(&dy, AXIS_C) &&
-      evenly_strided(&dy, r.count, AXIS_N))
+  const int64_t size = size_of(j->sum_type), pitch = dy.stride[AXIS_W], lanes = j->vectors->lanes;
+  /* The last vector may run on into the next pixel, where the tensor has one. */
+  const bool readable = p->inputs_are_lanes || work->outputs.count % lanes == 0 ||
+                        (pitch == j->groups * j->outputs * size && pitch >= lanes * size &&
+                         work->block + 1 < p->blocks.total &&
+                         evenly_strided(&w->operands->target, p->blocks.extent, AXIS_N));
+  if (readable && has_lanes(j, &dy) && evenly_strided(&dy, r.count, AXIS_N) &&
+      prefers_gradient_in_place(p, g, pitch)) {
+    g->row = pitch, g->panel_bytes = g->panel * size;
     return dy.data;
-  pack_gradient(w, g, block, outputs);
+  }
+  pack_gradient(w, g, block, work->outputs);
   return w->scratch + p->gradient_at;
 }
 
@@ -86,7 +101,8 @@ static strip find_strip(worker *w, const box *block, const weight_work *work) {
   /* In place, a long pitch between pixels would fall on few cache sets. */
   const bool close =
       abs64(w->operands->source.stride[AXIS_W]) * j->axes[AXIS_W].step <= 4 * CACHE_LINE;
-  if (p->base.gemm->pack == 1 && close &&
+  const bool readable = p->inputs_are_lanes ? channels.count % j->vectors->lanes == 0 : close;
+  if (p->base.gemm->pack == 1 && readable &&
       strip_in_place(&s, j, w->operands, &p->form, block, &work->taps, channels))
     return s;
   s = strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps, channels.count);
@@ -106,7 +122,10 @@ static int64_t list_runs(const weight_plan *p, const gradient_layout *g, const s
       inside &= sees_source(&p->base.job.axes[axis], block->start[axis] + at[axis], tap[axis]);
       offset += at[axis] * s->pixels.stride[axis];
     }
-    if (inside) batch[count++] = (offset_pair){offset, run * g->depth * g->row};
+    const int64_t gradient = run * g->depth * g->row;
+    if (inside)
+      batch[count++] =
+          p->inputs_are_lanes ? (offset_pair){gradient, offset} : (offset_pair){offset, gradient};
     for (int axis = p->form.run_axis - 1; axis >= 0 && ++at[axis] == block->count[axis]; axis--)
       at[axis] = 0;
   }
@@ -124,11 +143,20 @@ static int64_t merged_taps(const weight_plan *p, const strip *s, const box *taps
 
 /* A run that is one image row starts or ends in padding for the outer taps. */
 static void trim_run(const weight_plan *p, const box *block, int64_t tap, product *call) {
-  const tap_axis *a = &p->base.job.axes[AXIS_W];
-  const int64_t start = block->start[AXIS_W] * a->step + tap_offset(a, tap);
-  const int64_t skipped = clamp64(ceil_div(-start, a->step), 0, call->depth);
-  call->depth = clamp64(ceil_div(a->source - start, a->step), skipped, call->depth) - skipped;
-  call->a += skipped * call->a_step, call->b += skipped * call->b_step;
+  const interval seen =
+      positions_seeing(&p->base.job.axes[AXIS_W], tap, block->start[AXIS_W], call->depth);
+  call->depth = seen.count;
+  call->a += seen.skipped * call->a_step, call->b += seen.skipped * call->b_step;
+}
+
+/* The transpose of a product, but for its batch. */
+static product swapped(const weight_plan *p, product call, const view *tile) {
+  const product given = call;
+  call.a = given.b, call.m = given.n, call.a_step = given.b_step;
+  call.b = given.a, call.n = given.m, call.b_step = given.a_step;
+  call.b_panel = p->vectors * p->base.gemm->lanes * given.a_row;
+  call.c_row = tile->stride[AXIS_OUTPUTS];
+  return call;
 }
 
 static void accumulate(worker *w, const weight_work *work) {
@@ -136,9 +164,9 @@ static void accumulate(worker *w, const weight_work *work) {
   const job *j = &p->base.job;
   const gemm_kernels *gemm = p->base.gemm;
   const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
-  const gradient_layout g = layout_of(p, block.count);
+  gradient_layout g = layout_of(p, block.count);
   const strip s = find_strip(w, &block, work);
-  const char *gradient = find_gradient(w, &g, &block, work->outputs);
+  const char *gradient = find_gradient(w, &g, &block, work);
   const int64_t merged = merged_taps(p, &s, taps);
   offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
   product rows = {.batch = batch,
@@ -167,6 +195,7 @@ static void accumulate(worker *w, const weight_work *work) {
         call.n = min64(work->outputs.count - done, g.panel);
         if (merged == 1 && gemm->pack == 1 && p->form.run_axis == AXIS_W)
           trim_run(p, &block, taps->start[AXIS_W] + i, &call);
+        if (p->inputs_are_lanes) call = swapped(p, call, &work->tile);
         gemm->multiply(&call);
       }
     }
@@ -186,18 +215,25 @@ static double cycles(const weight_plan *p) {
         axis == AXIS_W && p->form.run_axis == AXIS_W && merged == 1 && p->base.gemm->pack == 1;
     if (axis < p->form.run_axis || trims) calls *= inside_share(&j->axes[axis]);
   }
-  const call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack,
-                          false};
-  return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + strip_cycles(j, &s, inputs) +
-         weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
+  call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack, false};
+  double source = strip_cycles(j, &s, inputs),
+         gradient = weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
+  if (j->type == j->sum_type && !(j->traits & TARGET_PLANAR) && prefers_gradient_in_place(p, &g, 0))
+    gradient = 0;
+  if (p->inputs_are_lanes) {
+    size.n = size.m, size.m = p->columns.size, size.misaligned = merged > 1;
+    if (p->form.pads_itself && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR) &&
+        inputs % j->vectors->lanes == 0)
+      source = 0;
+  }
+  return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + source + gradient;
 }
 
 static void reserve_scratch(weight_plan *p) {
   const job *j = &p->base.job;
   const gradient_layout g = layout_of(p, p->blocks.size);
   int64_t *total = &p->base.thread_bytes;
-  p->strip_at = reserve(
-      total, weight_largest_strip(p, p->tiles.size[AXIS_INPUTS]).bytes);
+  p->strip_at = reserve(total, weight_largest_strip(p, p->tiles.size[AXIS_INPUTS]).bytes);
   p->gradient_at = reserve(total, ceil_div(p->columns.size, g.panel) * g.panel_bytes);
   p->batch_at = reserve(total, g.runs * (int64_t)sizeof(offset_pair));
   if (p->base.gemm->pack > 1)
@@ -206,6 +242,22 @@ static void reserve_scratch(weight_plan *p) {
 
 /* Under this many inputs, one tap is too short for a register tile to use its rows well. */
 enum { FEW_INPUTS = 32 };
+
+/* Where outputs would leave an eighth of the lanes or more unused, inputs may fill them. */
+static void propose_swapped(const job *j, proposals *list) {
+  const int64_t lanes = j->vectors->lanes, inputs = even_piece(j->inputs, 256, 16);
+  if (8 * j->outputs > 7 * round_up(j->outputs, lanes) || j->inputs <= j->outputs) return;
+  int vectors;
+  rank_tile_widths(j, j->vectors->gemm, j->outputs,
+                   min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), inputs),
+                   &vectors, 1);
+  /* A block's source is read again for each tap, from L2. */
+  const int64_t growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 9);
+  const int64_t pixels =
+      clamp64(this_cpu()->l2_bytes / 4 / (inputs * growth * size_of(j->sum_type)), 32, 256);
+  propose(list, (config){{vectors, (int)pixels, (int)inputs, (int)j->outputs, least_flat(j), false,
+                          true}});
+}
 
 static const char *propose_direct(const job *j, proposals *list) {
   const gemm_kernels *gemm = best_gemm(j);
@@ -225,32 +277,38 @@ static const char *propose_direct(const job *j, proposals *list) {
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       for (int planar = gemm->pack > 1; planar <= (gemm->pack > 1 || j->traits & SOURCE_PLANAR);
            planar++) {
-        propose(list, (config){{widths[i], 256 * gemm->pack, (int)inputs,
-                                (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
+        propose(list,
+                (config){{widths[i], (j->inputs < FEW_INPUTS ? 512 : 256) * gemm->pack, (int)inputs,
+                          (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
       }
     }
   }
+  propose_swapped(j, list);
   return NULL;
 }
 
 static const char *prepare_direct(plan *base) {
-  
+
   static const weight_method method = {accumulate, weight_prefetch_pixels, cycles, reserve_scratch};
   weight_plan *p = (weight_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;
-  const gemm_kernels *gemm = base->gemm = best_gemm(j);
+  const gemm_kernels *gemm = base->gemm = value[SWAP] ? j->vectors->gemm : best_gemm(j);
   if (!gemm->rows[value[VECTORS]]) return "this ISA has no register tile that wide";
   if (gemm->pack > 1 && !value[PLANAR]) return "pairs need a planar strip";
-  p->method = &method, p->vectors = value[VECTORS], p->column_unit = p->vectors * gemm->lanes;
-   p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
+  if (value[SWAP] && value[PLANAR]) return "lanes of inputs need a strip that is not planar";
+  p->method = &method, p->vectors = value[VECTORS], p->inputs_are_lanes = value[SWAP];
+  p->column_unit = value[SWAP] ? even_piece(j->outputs, 2 * gemm->rows[p->vectors], 1)
+                               : p->vectors * gemm->lanes;
+  p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
   const int64_t inputs = min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs);
   weight_cut_filter(p, false, inputs, value[COLUMNS]);
   p->form = (strip_form){
       .type = gemm->type, .planar = value[PLANAR], .run_axis = run_axis_of(j, value[FLAT])};
+  p->form.pads_itself = !p->form.planar && p->form.run_axis == AXIS_W && !p->taps_outermost;
   const int64_t pixels = min64(value[PIXELS], MAX_TERMS * gemm->pack);
   weight_cut_pixels(p, pixels, j->axes[AXIS_H].taps > 1 ? max64(pixels / 4, 56) : pixels,
-                         gemm->depth_unit);
+                    gemm->depth_unit);
   p->multiplies_per_weight /= gemm->pack;
   const char *reason = weight_fit_strip(p, inputs);
   return reason ? reason : weight_prepare(p, SPLITS);
@@ -265,6 +323,7 @@ const solver direct_weights = {"direct",
                                 {"columns", 1, 512},
                                 {"flat", 0, 2},
                                 {"planar", 0, 1},
+                                {"swap", 0, 1},
                                 SPLITS_KNOB},
                                propose_direct,
                                prepare_direct};

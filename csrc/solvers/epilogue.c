@@ -67,10 +67,24 @@ static view dense_along(char *data, pyconv_dtype type, const int64_t count[AXES]
   return v;
 }
 
+/* Where the addend lies as the target does, and the tile otherwise, one transpose serves both. */
+static bool finishes_in_target(const job *j, const view *to, const view *addend, int tile_axis,
+                               const int64_t count[AXES]) {
+  if (!addend || addend->data == to->data || to->type != j->sum_type) return false;
+  const int axis = line_axis(to, count);
+  return axis >= 0 && axis != tile_axis && count[axis] >= j->vectors->lanes &&
+         runs_along(addend, axis);
+}
+
 void store_tile(const job *j, const view *to, const view *tile, const int64_t count[AXES],
                 const epilogue *e) {
   if (e->bias || e->addend || e->activation) {
     const int axis = line_axis(tile, count);
+    if (finishes_in_target(j, to, e->addend, axis, count)) {
+      copy_region(j->isa, to, tile, count);
+      finish_region(j, (const view *[]){to, to, e->addend, e->bias}, count, e->activation);
+      return;
+    }
     const view *addend = e->addend;
     view staged;
     if (addend && !lies_like(addend, axis)) {

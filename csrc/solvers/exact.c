@@ -1,5 +1,7 @@
 #include "exact.h"
 
+#include <math.h>
+
 #include "epilogue.h"
 #include "loops.h"
 
@@ -28,8 +30,8 @@ static view buffer(const mender *m, int which, const int64_t count[4]) {
                     SIDE * m->size, m->size);
 }
 
-static bool is_finite(const mender *m, const char *data, int64_t count) {
-  return m->job->vectors->all_finite(&(move){.from = data, .rows = 1, .cols = count});
+static bool is_finite(const mender *m, const char *at) {
+  return m->size == sizeof(float) ? isfinite(*(const float *)at) : isfinite(*(const double *)at);
 }
 
 static char *line_of(const view *v, const int64_t count[4], int64_t line) {
@@ -103,7 +105,7 @@ static void replace_where_not_finite(const mender *m, const view *tile, const in
     char *to = line_of(tile, count, line);
     const char *from = line_of(&total, count, line);
     for (int64_t at = 0; at < count[AXIS_C] * m->size; at += m->size) {
-      if (!is_finite(m, to + at, 1)) memcpy(to + at, from + at, (size_t)m->size);
+      if (!is_finite(m, to + at)) memcpy(to + at, from + at, (size_t)m->size);
     }
   }
 }
@@ -119,10 +121,6 @@ static void gather_under(const mender *m, const box *targets, const box *tap, in
   }
   const view left = buffer(m, LEFT, targets->count);
   gather(j, m->operands, SOURCE, &left, &from);
-}
-
-static grid pieces_of(const int64_t extent[4]) {
-  return grid_of(extent, SIDE, (int64_t[]){NO_LIMIT, NO_LIMIT, NO_LIMIT, NO_LIMIT}, 1);
 }
 
 static void sum_targets(mender *m, const box *targets, columns outputs) {
@@ -169,8 +167,8 @@ static void mend(mender *m, const grid *pieces, const int64_t start[4], columns 
 
 void mend_targets(worker *w, int64_t scratch_at, const region *r, const view *tile) {
   mender m = mender_of(w, scratch_at);
-  const grid pieces = pieces_of(r->count);
-  mend(&m, &pieces, r->start, (columns){r->start[AXIS_C], r->count[AXIS_C]}, tile, sum_targets);
+  const grid pieces = grid_by_volume(r->count, SIDE);
+  mend(&m, &pieces, r->start, channels_in(r), tile, sum_targets);
 }
 
 void mend_weights(worker *w, int64_t scratch_at, const box *taps, columns outputs,

@@ -18,6 +18,10 @@ typedef struct grid {
  * `most` along each axis. A cut of w falls on a multiple of `unit`. */
 grid grid_of(const int64_t extent[4], int64_t volume, const int64_t most[4], int64_t unit);
 
+static inline grid grid_by_volume(const int64_t extent[4], int64_t volume) {
+  return grid_of(extent, volume, (int64_t[]){NO_LIMIT, NO_LIMIT, NO_LIMIT, NO_LIMIT}, 1);
+}
+
 /* Boxes of a given size. */
 grid grid_with(const int64_t extent[4], const int64_t size[4]);
 

@@ -10,8 +10,6 @@
 #pragma once
 
 #include "tensor.h"
-#include <stdlib.h> //XHOOK
-static inline int X(void) { const char *x = getenv("X"); return x ? atoi(x) : 0; } //XHOOK
 
 /* Target index q * phases + r takes from each tap u of phase r the source at
  * q * step + tap_offset(u), or zero where that is out of range.
@@ -51,6 +49,19 @@ static inline bool slides(const tap_axis *a) {
 static inline bool sees_source(const tap_axis *a, int64_t position, int64_t tap) {
   const int64_t source = position * a->step + tap_offset(a, tap);
   return source >= 0 && source < a->source;
+}
+
+typedef struct interval {
+  int64_t skipped, count;
+} interval;
+
+/* Those of `count` positions from `first` on at which a tap sees the source. */
+static inline interval positions_seeing(const tap_axis *a, int64_t tap, int64_t first,
+                                        int64_t count) {
+  const int64_t source = first * a->step + tap_offset(a, tap);
+  const int64_t skipped = clamp64(ceil_div(-source, a->step), 0, count);
+  return (interval){skipped,
+                    clamp64(ceil_div(a->source - source, a->step), skipped, count) - skipped};
 }
 
 typedef enum job_kind { JOB_TAPS, JOB_WEIGHTS, JOB_BIAS } job_kind;

@@ -18,12 +18,6 @@ lane_groups lane_groups_of(const job *j) {
   return g;
 }
 
-lane_product lane_product_on(const job *j, const strip *s, const lane_groups *g) {
-  return (lane_product){.window_start = s->window_start,
-                        .window_bytes = s->window_bytes,
-                        .groups = j->inputs * j->outputs > 1 ? g : NULL};
-}
-
 lane_streams lane_streams_of(const job *j, const strip *s, const box *taps, const view *target,
                              int64_t rows) {
   enum { FLAT_DISTANCE = 32 }; /* pixels ahead, in an image of one row */

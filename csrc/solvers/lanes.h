@@ -1,15 +1,19 @@
 /* What the two lanewise solvers share: lanes are channels, through all groups. */
 #pragma once
 
-#include "strip.h"
+#include "cost.h"
 
 const char *lanewise_obstacle(const job *j);
 
 /* As many whole groups as one vector holds, on either side. */
 lane_groups lane_groups_of(const job *j);
 
-/* The fields of a lane_product that say where A is and how its lanes are used. */
-lane_product lane_product_on(const job *j, const strip *s, const lane_groups *g);
+static inline bool is_depthwise(const job *j) { return j->inputs * j->outputs == 1; }
+
+/* For slide_cycles. */
+static inline unsigned how_it_slides(const job *j) {
+  return (slides(&j->axes[AXIS_W]) ? SLIDING : 0) | (is_depthwise(j) ? 0 : PERMUTED);
+}
 
 /* Where a kernel that reads the tensor itself will be `rows` rows later: the source pixels that
  * no earlier row has touched, and the same pixels of `target`, which is optional. */

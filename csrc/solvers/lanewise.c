@@ -11,20 +11,14 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
   const int64_t size = size_of(j->sum_type), panel = ((const tap_plan *)w->plan)->settings.panel;
   const lane_groups groups = lane_groups_of(j);
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
-  lane_product call = lane_product_on(j, work->strip, &groups);
+  lane_product call = {.groups = is_depthwise(j) ? NULL : &groups,
+                       .input_stride = work->weights.stride[AXIS_INPUTS],
+                       .streams = lane_streams_of(j, work->strip, &work->taps,
+                                                  work->in_place ? &work->tile : NULL, 1),
+                       .tallest = w->plan->config.value[ROWS]};
+  slide_along_row(&runs, &call);
   product *p = &call.product;
-  *p = (product){.batch = runs.batch,
-                 .m = work->block.count[AXIS_W],
-                 .a_row = work->strip->pixels.stride[AXIS_W],
-                 .c_row = work->tile.stride[AXIS_W],
-                 .add = work->add,
-                 .ahead = &w->ahead};
-  call.input_stride = work->weights.stride[AXIS_INPUTS];
-  call.tallest = w->plan->config.value[ROWS];
-  call.streams = lane_streams_of(j, work->strip, &work->taps, work->in_place ? &work->tile : NULL, 1);
-  /* In place the taps are always even, so every entry starts at the first of them. */
-  if (runs.taps[AXIS_W].count) call.window_start -= runs.taps[AXIS_W].at[0].a;
-  slide_along(&runs, AXIS_W, p);
+  p->ahead = &w->ahead;
   while (next_run(&runs)) {
     for (int64_t done = 0; done < work->outputs.count; done += panel) {
       p->a = runs.source + done / j->outputs * j->inputs * size;
@@ -42,8 +36,8 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
                 vectors = ceil_div(p->columns.size, lane_groups_of(j).outputs_per_vector);
   const call_size size = {width, vectors * j->vectors->lanes, volume_of(taps) / taps[AXIS_W],
                           taps[AXIS_W], false};
-  return (double)(volume_of(p->blocks.size) / width) *
-         slide_cycles(j, slides(&j->axes[AXIS_W]), false, size);
+  return (double)(volume_of(p->blocks.size) / width) * slide_cycles(j, how_it_slides(j), size) *
+         inside_share(&j->axes[AXIS_W]);
 }
 
 /* Wide ranges read and write memory in order; narrow ones leave room for more rows. */
@@ -56,27 +50,35 @@ static const char *propose_lanewise(const job *j, proposals *list) {
     const int64_t line =
         max64(columns / j->outputs * j->inputs * growth, columns) * size_of(j->sum_type);
     const int64_t pixels = max64(this_cpu()->l2_bytes / 4 / line, 16);
-    propose(list,
-            (config){{(int)pixels, (int)(j->axes[AXIS_H].taps > 1 ? max64(pixels / 8, 56) : pixels),
-                      (int)columns, is_memory_bound(j, columns) ? 7 : j->vectors->slide_rows}});
+    propose(list, (config){{(int)pixels, block_width(j, pixels), (int)columns,
+                            is_memory_bound(j, columns) ? 7 : j->vectors->slide_rows}});
   }
   return NULL;
 }
 
 static const char *prepare_lanewise(plan *p) {
-  static const tap_method method = {
-      .spans_groups = true, .multiply = multiply_lanewise, .cycles = lanewise_cycles};
+  static const tap_method method = {.spans_groups = true,
+                                    .streams = true,
+                                    .multiply = multiply_lanewise,
+                                    .cycles = lanewise_cycles};
   const int *value = p->config.value;
   const int64_t columns = min64(value[COLUMNS], p->job.groups * p->job.outputs);
-  return tap_prepare((tap_plan *)p, &(tap_settings){.method = &method,
-                        .gemm = p->job.vectors->gemm,
-                        .panel = round_up(columns, lane_groups_of(&p->job).outputs_per_vector),
-                        .pixels = value[PIXELS],
-                        .width = value[WIDTH],
-                        .columns = value[COLUMNS],
-                        .depth = MAX_TERMS,
-                        .pads_itself = true});
+  return tap_prepare(
+      (tap_plan *)p,
+      &(tap_settings){.method = &method,
+                      .gemm = p->job.vectors->gemm,
+                      .panel = round_up(columns, lane_groups_of(&p->job).outputs_per_vector),
+                      .pixels = value[PIXELS],
+                      .width = value[WIDTH],
+                      .columns = value[COLUMNS],
+                      .depth = MAX_TERMS,
+                      .pads_itself = true});
 }
 
-const solver lanewise_taps = {"lanewise",  JOB_TAPS,         false,
-  {{"pixels", 1, 16384}, {"width", 1, 16384}, {"columns", 1, 1024}, {"rows", 1, 16}}, propose_lanewise, prepare_lanewise};
+const solver lanewise_taps = {
+    "lanewise",
+    JOB_TAPS,
+    false,
+    {{"pixels", 1, 16384}, {"width", 1, 16384}, {"columns", 1, 1024}, {"rows", 1, 16}},
+    propose_lanewise,
+    prepare_lanewise};

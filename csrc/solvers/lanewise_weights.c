@@ -27,8 +27,7 @@ static strip find_source(worker *w, const box *block, const weight_work *work) {
   strip s;
   if (!is_reread(j) && strip_in_place(&s, j, w->operands, &p->form, block, &work->taps, channels))
     return s;
-  s = strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps,
-               channels.count);
+  s = strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps, channels.count);
   strip_gather(&s, j, w->operands, channels);
   return s;
 }
@@ -67,12 +66,13 @@ static row_list list_rows(const worker *w, const box *block, const box *taps, in
         uint64_t present = 0;
         for (int64_t i = 0; i < taps->count[AXIS_H]; i++) {
           present |= (uint64_t)sees_source(&axes[AXIS_H], block->start[AXIS_H] + h,
-                                           taps->start[AXIS_H] + i) << i;
+                                           taps->start[AXIS_H] + i)
+                     << i;
         }
         rows.present[rows.count] = present;
-        rows.at[rows.count++] = (offset_pair){
-            n * x->stride[AXIS_N] + d * x->stride[AXIS_D] + h * x->stride[AXIS_H],
-            n * dy->stride[AXIS_N] + d * dy->stride[AXIS_D] + h * dy->stride[AXIS_H]};
+        rows.at[rows.count++] =
+            (offset_pair){n * x->stride[AXIS_N] + d * x->stride[AXIS_D] + h * x->stride[AXIS_H],
+                          n * dy->stride[AXIS_N] + d * dy->stride[AXIS_D] + h * dy->stride[AXIS_H]};
       }
     }
   }
@@ -107,7 +107,9 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
   const view dy = find_gradient(w, &block, work->outputs);
   const lane_groups groups = lane_groups_of(j);
   if (!work->add) clear_region(j->isa, &work->tile, region_of(taps, work->outputs).count);
-  lane_product call = lane_product_on(j, &s, &groups);
+  lane_product call = {.window_start = s.window_start,
+                       .window_bytes = s.window_bytes,
+                       .groups = is_depthwise(j) ? NULL : &groups};
   call.product = (product){.b = dy.data,
                            .m = taps->count[AXIS_W],
                            .n = work->outputs.count,
@@ -125,8 +127,9 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
     const row_list rows = list_rows(w, &block, taps, tap_d, &s.pixels, &dy);
     box plane = *taps;
     plane.count[AXIS_D] = 1;
-    call.streams = lane_streams_of(j, &s, &plane, reads_in_place(j, &w->operands->target) && !d ? &dy : NULL,
-                                   min64(p->base.config.value[ROWS], rows.count));
+    call.streams =
+        lane_streams_of(j, &s, &plane, reads_in_place(j, &w->operands->target) && !d ? &dy : NULL,
+                        min64(p->base.config.value[ROWS], rows.count));
     call.product.a = s.pixels.data + strip_tap(&s, j, AXIS_D, tap_d);
     call.product.c = work->tile.data + d * tile[AXIS_D];
     visit_rows(p, &call, &rows);
@@ -144,14 +147,15 @@ static double lanewise_cycles(const weight_plan *p) {
   const call_size size = {taps[AXIS_W], j->vectors->lanes, block_rows(p), width, false};
   double calls =
       (double)(volume_of(taps) / taps[AXIS_W] * ceil_div(p->columns.size, p->column_unit));
-  calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]);
+  calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]) *
+           inside_share(&j->axes[AXIS_W]);
   const strip s = weight_largest_strip(p, weight_source_channels(p));
-  const bool in_place =
-      !is_reread(j) && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR);
-  const double copies = in_place ? 0
-                                 : strip_cycles(j, &s, weight_source_channels(p)) +
-                                       weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
-  return calls * slide_cycles(j, slides(&j->axes[AXIS_W]), true, size) + copies;
+  const bool in_place = !is_reread(j) && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR);
+  const double copies =
+      in_place ? 0
+               : strip_cycles(j, &s, weight_source_channels(p)) +
+                     weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
+  return calls * slide_cycles(j, how_it_slides(j) | LONG_SUMS, size) + copies;
 }
 
 static void reserve_lanewise(weight_plan *p) {
@@ -174,7 +178,10 @@ static const char *propose_lanewise(const job *j, proposals *list) {
   /* A visit's pixels stay in L1 from row to row. A copy is in cache already. */
   const bool copied = is_reread(j) || j->traits & SOURCE_PLANAR, flat = j->axes[AXIS_H].taps == 1;
   const int64_t span = copied ? MAX_TERMS : !flat && is_memory_bound(j, columns) ? 16 : 32;
-  const int64_t rows = max64((copied ? 128 : 56) / clamp64(j->axes[AXIS_W].target * j->axes[AXIS_H].step, 1, 28 * j->axes[AXIS_H].step), 1);
+  const int64_t rows =
+      max64((copied ? 128 : 56) / clamp64(j->axes[AXIS_W].target * j->axes[AXIS_H].step, 1,
+                                          28 * j->axes[AXIS_H].step),
+            1);
   propose(list, (config){{(int)pixels, (int)(flat ? pixels : max64(pixels / 8, 56)), (int)columns,
                           (int)rows, (int)span}});
   return NULL;
@@ -187,8 +194,8 @@ static const char *prepare_lanewise(plan *base) {
   const job *j = &base->job;
   const int *value = base->config.value;
   p->method = &method, p->column_unit = lane_groups_of(j).outputs_per_vector;
-  p->form = (strip_form){
-      .type = j->sum_type, .run_axis = AXIS_W, .even_taps = true, .pads_itself = true};
+  p->form =
+      (strip_form){.type = j->sum_type, .run_axis = AXIS_W, .even_taps = true, .pads_itself = true};
   weight_cut_filter(p, true, j->inputs, value[COLUMNS]);
   while (p->tiles.size[AXIS_H] > MAX_LINES) p->tiles = halve_taps(&p->tiles);
   weight_cut_pixels(p, value[PIXELS], value[WIDTH], 1);
@@ -197,10 +204,14 @@ static const char *prepare_lanewise(plan *base) {
   return reason ? reason : weight_prepare(p, SPLITS);
 }
 
-const solver lanewise_weights = {
-    "lanewise",
-    JOB_WEIGHTS,
-    false,
-    {{"pixels", 1, MAX_TERMS}, {"width", 1, MAX_TERMS}, {"columns", 1, 1024}, {"rows", 1, MAX_TERMS}, {"span", 4, MAX_TERMS}, SPLITS_KNOB},
-    propose_lanewise,
-    prepare_lanewise};
+const solver lanewise_weights = {"lanewise",
+                                 JOB_WEIGHTS,
+                                 false,
+                                 {{"pixels", 1, MAX_TERMS},
+                                  {"width", 1, MAX_TERMS},
+                                  {"columns", 1, 1024},
+                                  {"rows", 1, MAX_TERMS},
+                                  {"span", 4, MAX_TERMS},
+                                  SPLITS_KNOB},
+                                 propose_lanewise,
+                                 prepare_lanewise};

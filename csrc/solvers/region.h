@@ -14,6 +14,10 @@ static inline region region_of(const box *b, columns channels) {
   return r;
 }
 
+static inline columns channels_in(const region *r) {
+  return (columns){r->start[AXIS_C], r->count[AXIS_C]};
+}
+
 static inline view view_of(view v, const region *r) {
   for (int axis = 0; axis < AXES; axis++) {
     advance(&v, axis, r->start[axis]);

@@ -24,7 +24,8 @@ static void multiply_rowwise(worker *w, const tap_work *work) {
   const view *source = &work->strip->pixels;
   const int64_t panel = ((const tap_plan *)w->plan)->settings.panel, first = work->outputs.first;
   tap_runs runs = tap_runs_of(w, work, has_rows(j) ? AXIS_H : AXIS_W);
-  list_inputs(&runs, source->stride[AXIS_C]);
+  list_inputs(&runs, work->taps.count[AXIS_INPUTS],
+              (offset_pair){source->stride[AXIS_C], work->weights.stride[AXIS_INPUTS]});
   lane_product call = {.product = {.batch = runs.batch,
                                    .m = work->block.count[AXIS_H],
                                    .n = work->block.count[AXIS_W],
@@ -32,7 +33,7 @@ static void multiply_rowwise(worker *w, const tap_work *work) {
                                    .c_row = work->tile.stride[AXIS_H],
                                    .add = work->add,
                                    .ahead = &w->ahead},
-.tallest = j->vectors->slide_rows};
+                       .tallest = j->vectors->slide_rows};
   product *p = &call.product;
   slide_along(&runs, runs.run_axis, p);
   while (next_run(&runs)) {
@@ -56,7 +57,8 @@ static double rowwise_cycles(const tap_plan *p, const int64_t taps[4]) {
                           has_rows(j) ? block[AXIS_W] : lanes, volume_of(taps) / taps[axis],
                           taps[axis], true};
   const int64_t calls = volume_of(block) / volume_from(block, axis) * p->columns.size;
-  return (double)calls * slide_cycles(j, has_rows(j) && slides(&j->axes[AXIS_H]), false, size);
+  return (double)calls *
+         slide_cycles(j, has_rows(j) && slides(&j->axes[AXIS_H]) ? SLIDING : 0, size);
 }
 
 static const char *propose_rowwise(const job *j, proposals *list) {
@@ -75,17 +77,23 @@ static const char *propose_rowwise(const job *j, proposals *list) {
 }
 
 static const char *prepare_rowwise(plan *p) {
-  static const tap_method method = {
-      .planar = true, .spans_groups = true, .multiply = multiply_rowwise, .cycles = rowwise_cycles};
+  static const tap_method method = {.planar = true,
+                                    .spans_groups = true,
+                                    .lists_inputs = true,
+                                    .multiply = multiply_rowwise,
+                                    .cycles = rowwise_cycles};
   const int *value = p->config.value;
-  return tap_prepare((tap_plan *)p, &(tap_settings){.method = &method,
-                        .gemm = p->job.vectors->gemm,
-                        .panel = min64(value[COLUMNS], p->job.groups * p->job.outputs),
-                        .pixels = value[PIXELS],
-                        .width = value[WIDTH],
-                        .columns = value[COLUMNS],
-                        .depth = MAX_TERMS});
+  return tap_prepare((tap_plan *)p,
+                     &(tap_settings){.method = &method,
+                                     .gemm = p->job.vectors->gemm,
+                                     .panel = min64(value[COLUMNS], p->job.groups * p->job.outputs),
+                                     .pixels = value[PIXELS],
+                                     .width = value[WIDTH],
+                                     .columns = value[COLUMNS],
+                                     .depth = MAX_TERMS});
 }
 
-const solver rowwise_taps = {"rowwise",   JOB_TAPS,        false,
-                             {{"pixels", 1, 16384}, {"width", 1, 16384}, {"columns", 1, 1024}}, propose_rowwise, prepare_rowwise};
+const solver rowwise_taps = {
+    "rowwise",       JOB_TAPS,
+    false,           {{"pixels", 1, 16384}, {"width", 1, 16384}, {"columns", 1, 1024}},
+    propose_rowwise, prepare_rowwise};

@@ -65,12 +65,13 @@ static void accumulate_rowwise(worker *w, const weight_work *work) {
   strip_gather(&s, j, w->operands, channels);
   strip_clear_tails(&s);
   const view dy = rows_of_gradient(w, &block, work->outputs);
-  lane_product lanes = {WHOLE_WINDOW, .lines = 1, .totals = true, .product = {.m = taps->count[axis],
-                                                  .n = j->vectors->lanes,
-                                                  .a_row = strip_tap_step(&s, j, taps, axis),
-                                                  .c_row = tile[axis],
-                                                  .add = work->add,
-                                                  .ahead = &w->ahead}};
+  lane_product lanes = {WHOLE_WINDOW, .lines = 1, .totals = true,
+                        .product = {.m = taps->count[axis],
+                                    .n = j->vectors->lanes,
+                                    .a_row = strip_tap_step(&s, j, taps, axis),
+                                    .c_row = tile[axis],
+                                    .add = work->add,
+                                    .ahead = &w->ahead}};
   product *call = &lanes.product;
   list_vectors(j, &block, &s.pixels, &dy, (offset_pair *)(w->scratch + p->batch_at), call);
   for (int64_t k = 0; k < work->outputs.count; k++) {
@@ -104,8 +105,10 @@ static double rowwise_cycles(const weight_plan *p) {
   const int64_t depth =
       axis == AXIS_H ? p->blocks.size[AXIS_H] : ceil_div(p->blocks.size[AXIS_W], lanes);
   const call_size size = {taps[axis], lanes, block_vectors(p) / depth, depth, true};
-  const double call = slide_cycles(j, axis == AXIS_H && slides(&j->axes[AXIS_H]), true, size) +
-                      12 * (double)taps[axis];
+  const double call =
+      slide_cycles(j, (axis == AXIS_H && slides(&j->axes[AXIS_H]) ? SLIDING : 0) | LONG_SUMS,
+                   size) +
+      total_cycles(j) * (double)taps[axis];
   const strip s = weight_largest_strip(p, weight_source_channels(p));
   return (double)(volume_of(taps) / taps[axis] * p->columns.size) * call +
          strip_cycles(j, &s, s.channels) + weight_gradient_cycles(p, p->blocks.size[AXIS_W], true);
@@ -142,13 +145,15 @@ static const char *prepare_rowwise(plan *base) {
   weight_plan *p = (weight_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;
- p->method = &method, p->column_unit = 1, p->may_leak = true;
+  p->method = &method, p->column_unit = 1, p->may_leak = true;
   p->form =
       (strip_form){.type = j->sum_type, .planar = true, .run_axis = AXIS_W, .even_taps = true};
   const bool spans_groups = j->inputs <= MAX_SPANNED_INPUTS;
   /* A narrow image fills few lanes of each vector, and so makes more terms of a lane's sum. */
   const int64_t filled = min64(j->axes[AXIS_W].target, min64(value[WIDTH], j->vectors->lanes));
-  weight_cut_filter(p, spans_groups, spans_groups ? j->inputs : even_piece(j->inputs, MAX_SPANNED_INPUTS, 16), value[COLUMNS]);
+  weight_cut_filter(p, spans_groups,
+                    spans_groups ? j->inputs : even_piece(j->inputs, MAX_SPANNED_INPUTS, 16),
+                    value[COLUMNS]);
   weight_cut_pixels(p, min64(value[PIXELS], MAX_TERMS * filled), value[WIDTH], j->vectors->lanes);
   const char *reason = weight_fit_strip(p, weight_source_channels(p));
   return reason ? reason : weight_prepare(p, SPLITS);

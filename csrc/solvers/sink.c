@@ -75,20 +75,39 @@ void sink_prefetch(const sink *s, const region *r, bool with_target) {
     prefetch_view(w, sink_view(s, r), r->count, WHOLE);
 }
 
+/* Copies the channels' biases to scratch, in the sum type. Without a bias, the data is NULL. */
+static view gather_bias(const sink *s, columns channels) {
+  const job *j = &s->worker->plan->job;
+  view given = s->worker->operands->bias;
+  if (!given.data) return given;
+  advance(&given, AXIS_C, channels.first);
+  const view bias = {s->worker->scratch + s->plan->bias_at, j->sum_type,
+                     .stride[AXIS_C] = size_of(j->sum_type)};
+  copy_region(j->isa, &bias, &given, (int64_t[]){1, 1, 1, 1, channels.count});
+  return bias;
+}
+
+bool sink_fusion(const sink *s, columns channels, fusion *f) {
+  const job *j = &s->worker->plan->job;
+  const view *bias = &s->worker->operands->bias, *residual = &s->worker->operands->residual;
+  const bool relu = j->activation == PYCONV_RELU;
+  if (j->activation ? !relu : !bias->data && !residual->data) return false;
+  if (residual->data && (j->matrix_columns || !has_lanes(j, residual) ||
+                         memcmp(residual->stride, s->target.stride, sizeof residual->stride)))
+    return false;
+  *f = (fusion){.bias = gather_bias(s, channels).data, .relu = relu};
+  if (residual->data) f->addend = (int64_t)((uintptr_t)residual->data - (uintptr_t)s->target.data);
+  return true;
+}
+
 void sink_store(const sink *s, const region *r, const view *tile) {
   const job *j = &s->worker->plan->job;
   const operands *o = s->worker->operands;
-  char *scratch = s->worker->scratch;
-  const view to = sink_view(s, r);
-  epilogue e = {.activation = j->activation, .staging = scratch + s->plan->staging_at};
-  view bias, residual;
-  if (o->bias.data) {
-    view given = o->bias;
-    advance(&given, AXIS_C, r->start[AXIS_C]);
-    bias = (view){scratch + s->plan->bias_at, j->sum_type, .stride[AXIS_C] = size_of(j->sum_type)};
-    copy_region(j->isa, &bias, &given, (int64_t[]){1, 1, 1, 1, r->count[AXIS_C]});
-    e.bias = &bias;
-  }
+  const view to = sink_view(s, r), bias = gather_bias(s, channels_in(r));
+  epilogue e = {.bias = bias.data ? &bias : NULL,
+                .activation = j->activation,
+                .staging = s->worker->scratch + s->plan->staging_at};
+  view residual;
   if (o->residual.data) residual = view_of(o->residual, r), e.addend = &residual;
   if (o->accumulate && !j->matrix_columns) {
     if (e.addend) store_tile(j, tile, tile, r->count, &e), e.bias = NULL;
@@ -156,7 +175,7 @@ void sink_close(const sink *s) {
     const view tile = in_place ? to
                                : pixel_view(scratch + s->plan->product_at, j->sum_type, r.count,
                                             r.count[AXIS_C] * size, size);
-    multiply_stage(s, (columns){r.start[AXIS_C], r.count[AXIS_C]}, &tile);
+    multiply_stage(s, channels_in(&r), &tile);
     store_tile(j, &to, &tile, r.count,
                &(epilogue){.addend = o->accumulate ? &to : NULL,
                            .staging = scratch + s->plan->staging_at});

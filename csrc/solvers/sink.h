@@ -41,6 +41,10 @@ view sink_view(const sink *s, const region *r);
 /* Lists the region's residual, and its target too if asked. */
 void sink_prefetch(const sink *s, const region *r, bool with_target);
 
+/* For a kernel that writes the sink's view itself: describes the whole epilogue of these channels,
+ * and returns true, if there is one and it is simple enough. sink_store is then not needed. */
+bool sink_fusion(const sink *s, columns channels, fusion *f);
+
 /* The tile may be sink_view(s, r) itself. */
 void sink_store(const sink *s, const region *r, const view *tile);
 

@@ -1,5 +1,7 @@
 #include "strip.h"
 
+#include "cpu.h"
+
 /* Two cache lines after each plane: AMX rounds a sum's length up by less than that. */
 enum { PLANE_TAIL = 2 * CACHE_LINE };
 
@@ -106,7 +108,8 @@ static int64_t pixel_pitch(const job *j, const strip_form *form, int64_t channel
 
 strip strip_at(char *data, const job *j, const strip_form *form, const box *block, const box *taps,
                int64_t channels) {
-  strip s = {.data = data, .pixels = {.data = data, .type = form->type},
+  strip s = {.data = data,
+             .pixels = {.data = data, .type = form->type},
              .channels = channels,
              .planar = form->planar,
              WHOLE_WINDOW};
@@ -125,7 +128,8 @@ strip strip_at(char *data, const job *j, const strip_form *form, const box *bloc
   }
   s.bytes = stride;
   if (!cropped || !data) return s;
-  for (int axis = AXIS_D; axis <= AXIS_W; axis++) s.pixels.data -= skipped[axis] * s.axes[axis].stride;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
+    s.pixels.data -= skipped[axis] * s.axes[axis].stride;
   s.window_start = skipped[AXIS_W] * s.axes[AXIS_W].stride;
   s.window_bytes = s.axes[AXIS_W].length * s.axes[AXIS_W].stride;
   return s;
@@ -142,13 +146,22 @@ strip strip_bound(const job *j, const strip_form *form, const grid *blocks, cons
   return s;
 }
 
+/* Pixels a high power of two apart fall on few of L2's sets, which must hold a row's source. */
+static bool crowds_l2(const strip *s, const box *taps) {
+  const int64_t pitch = s->axes[AXIS_W].stride;
+  return (double)(taps->count[AXIS_D] * taps->count[AXIS_H] * s->axes[AXIS_W].length) *
+             (double)(pitch & -pitch) >
+         (double)this_cpu()->l2_bytes / 2;
+}
+
 bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form *form,
                     const box *block, const box *taps, columns channels) {
   const view *source = &o->source;
   if (source->type != form->type || !runs_along(source, form->planar ? AXIS_W : AXIS_C))
     return false;
   if (form->pads_itself && (source->stride[AXIS_W] <= 0 || reaches_far(j))) return false;
-  *s = (strip){.pixels = *source, .channels = channels.count, .planar = form->planar, .in_place = true};
+  *s = (strip){
+      .pixels = *source, .channels = channels.count, .planar = form->planar, .in_place = true};
   lay_axes(s, j, (strip_mode[4]){STRIP_DENSE}, block, taps);
   for (int axis = 0; axis < 4; axis++) {
     const strip_axis *a = &s->axes[axis];
@@ -158,6 +171,7 @@ bool strip_in_place(strip *s, const job *j, const operands *o, const strip_form 
     s->axes[axis].stride = source->stride[axis];
     if (block->count[axis] > 1) s->pixels.stride[axis] *= j->axes[axis].step;
   }
+  if (form->pads_itself && crowds_l2(s, taps)) return false;
   advance(&s->pixels, AXIS_C, channels.first);
   s->window_start = -s->axes[AXIS_W].first * source->stride[AXIS_W];
   s->window_bytes = j->axes[AXIS_W].source * source->stride[AXIS_W];
@@ -175,7 +189,7 @@ static bool has_scattered_zeros(const strip *s, const job *j, columns channels) 
 
 void strip_gather(const strip *s, const job *j, const operands *o, columns channels) {
   if (!s->segment_pixels) return;
- region from = {.start[AXIS_C] = channels.first, .count[AXIS_C] = channels.count};
+  region from = {.start[AXIS_C] = channels.first, .count[AXIS_C] = channels.count};
   view to = s->pixels;
   for (int axis = 0; axis < 4; axis++) {
     from.count[axis] = s->axes[axis].length, from.step[axis] = s->axes[axis].step;

@@ -91,8 +91,8 @@ static void find_weights(worker *w, int64_t chunk, tap_work *work) {
 static bool may_read_in_place(const tap_plan *p, int64_t channels) {
   const tap_settings *s = &p->settings;
   if (s->method->planar || s->method->spans_groups) return s->pads_itself;
-  return s->gemm->pack == 1 ||
-         (taps_of(&p->base.job) == 1 && padded_depth(s->gemm, channels) == channels);
+  return s->gemm->pack == 1 || ((taps_of(&p->base.job) == 1 || p->trims_rows) &&
+                                padded_depth(s->gemm, channels) == channels);
 }
 
 static strip find_strip(worker *w, int64_t chunk, const tap_work *work, bool held) {
@@ -104,7 +104,8 @@ static strip find_strip(worker *w, int64_t chunk, const tap_work *work, bool hel
       strip_in_place(&s, j, w->operands, &p->form, &work->block, &work->taps, channels))
     return s;
   char *data = w->scratch + p->strips_at + (p->resident ? chunk * p->strip_bytes : 0);
-  s = strip_at(data, j, &p->form, &work->block, &work->taps, padded_depth(p->settings.gemm, channels.count));
+  s = strip_at(data, j, &p->form, &work->block, &work->taps,
+               padded_depth(p->settings.gemm, channels.count));
   if (!held) strip_gather(&s, j, w->operands, channels);
   return s;
 }
@@ -271,8 +272,9 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
     prefetch_clear(w);
     /* A deep register tile lasts long enough to fetch its own lines of C. */
     const bool deep = !p->settings.method->spans_groups && volume_of(p->chunks.size) >= 256;
-    /* A kernel that pads for itself follows the tensors' rows, and prefetches the next. */
-    const bool streams = p->settings.pads_itself && has_lanes(&p->base.job, &w->operands->source);
+
+    const bool streams =
+        p->settings.method->streams && has_lanes(&p->base.job, &w->operands->source);
     sink_prefetch(s, &kept, !(in_place && (deep || streams)));
     if (!streams) prefetch_next_source(w, task);
     prefetch_over(w, multiplies_of(p, &work, p->chunks.extent));

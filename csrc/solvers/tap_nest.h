@@ -32,6 +32,9 @@ typedef struct tap_work {
 typedef struct tap_method {
   bool planar;       /* strips and tiles; lanes then run along the width */
   bool spans_groups; /* a range of columns may hold several groups */
+  bool streams;      /* in place, the kernel prefetches the tensors' next rows itself */
+  bool may_trim;     /* see trims_rows */
+  bool lists_inputs; /* in the batch, where a GEMM takes them as its depth */
 
   void (*multiply)(worker *, const tap_work *);
   /* Of `multiply` on the largest block and range, for one chunk with this many taps on each axis.
@@ -51,6 +54,7 @@ typedef struct tap_settings {
   int flat;         /* see run_axis_of */
   bool fold;        /* phases along w become columns */
   bool pads_itself; /* see strip_form */
+
   packing packing;
 } tap_settings;
 
@@ -65,6 +69,7 @@ struct tap_plan {
   int64_t fold, fold_shift, unfolded_width;
   bool resident;       /* scratch holds the strips of all chunks */
   bool fetches_filter; /* tasks read a large filter where the user keeps it */
+  bool trims_rows;     /* each tap along w is a call of its own, without the pixels that it pads */
   int64_t strip_bytes, chunk_bytes;
   int64_t strips_at, weights_at, tile_at, offsets_at, batch_at;
   sink_plan sink;
@@ -74,11 +79,20 @@ PLAN_FITS(tap_plan);
 
 const char *tap_prepare(tap_plan *p, const tap_settings *settings);
 
+/* Leaves enough rows for the halo to be the smaller part of a strip. */
+static inline int block_width(const job *j, int64_t pixels) {
+  const int64_t taps = j->axes[AXIS_H].taps;
+  return (int)(taps > 1 ? max64(pixels / min64(2 * taps, 8), 56) : pixels);
+}
+
 /* The job as tap_prepare plans it. */
 job with_widest_strides(const job *j);
 
 /* The most phases along w that can become columns; 1 for none. */
 int64_t tap_fold_factor(const job *j);
+
+/* The time that multiplies take with trims_rows, over that without. */
+double tap_trimmed_share(const tap_plan *p);
 
 /* ---- For tap_nest.c and tap_plan.c -------------------------------------- */
 

@@ -135,10 +135,13 @@ static void share_among_threads(tap_plan *p) {
   int64_t pixels = volume_of(p->blocks.size);
   while (p->blocks.total && task_count(p) < 16 * threads &&
          !(task_count(p) >= 4 * threads && balances(task_count(p), threads)) && threads > 1) {
-    const bool cheap_pixels = pixels >= 256 && p->settings.packing != PACK_IN_TASK;
+    const bool packs = p->settings.packing == PACK_IN_TASK; /* once for each block */
+    const bool cheap_pixels = pixels >= 256 && !packs, cheap_to_repeat = pixels >= 256 || !packs;
     if (can_cut_columns && !cheap_pixels && p->columns.size > p->settings.panel)
       cut_columns(p, p->columns.size / 2);
-    else if (pixels >= 24 && !balances(task_count(p), threads)) cut_blocks(p, pixels /= 2);
+    else if (pixels >= 24 && !balances(task_count(p), threads) &&
+             (cheap_to_repeat || task_count(p) < 2 * threads))
+      cut_blocks(p, pixels /= 2);
     else if (cheap_pixels) cut_blocks(p, pixels /= 2);
     else return;
   }
@@ -160,6 +163,16 @@ static double reached_share(const tap_plan *p, int axis) {
   const tap_axis *a = &p->base.job.axes[axis];
   const double span = (double)(a->source + p->blocks.size[axis] * a->step) * (double)a->phases;
   return fmin((span / (double)a->dilation + (double)p->chunks.size[axis]) / (double)a->taps, 1);
+}
+
+double tap_trimmed_share(const tap_plan *p) {
+  const job *j = &p->base.job;
+  const gemm_kernels *gemm = p->settings.gemm;
+  double steps = (double)ceil_div(p->chunks.size[AXIS_INPUTS], gemm->depth_unit);
+  for (int axis = AXIS_D; axis <= AXIS_H; axis++)
+    steps *= (double)taps_in_phase(&j->axes[axis], p->chunks.size[axis]);
+  /* Adding a register tile to memory costs about as much as five steps. */
+  return inside_share(&j->axes[AXIS_W]) * (1 + 5 / steps);
 }
 
 static double multiply_cycles(const tap_plan *p) {
@@ -187,7 +200,8 @@ static double estimate(const tap_plan *p) {
   const strip largest = largest_strip(p, padded_depth(p->settings.gemm, gathered_channels(p)));
   double gathers =
       strips_stay(p) ? (spans_groups(p) ? ranges : (double)j->groups) : ranges * phases;
-  const bool needs_no_padding = s->method->spans_groups ? s->pads_itself : taps_of(j) == 1;
+  const bool needs_no_padding =
+      p->form.pads_itself || (!s->method->spans_groups && taps_of(j) == 1);
   if (needs_no_padding && same_type && !planar && !(j->traits & SOURCE_PLANAR)) gathers = 0;
   const double per_strip = strip_cycles(j, &largest, gathered_channels(p));
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) gathers *= reached_share(p, axis);
@@ -209,6 +223,7 @@ static double estimate(const tap_plan *p) {
 
   double cycles = blocks * (gathers * (double)p->chunks.total * per_strip +
                             ranges * (multiply_cycles(p) + phases * per_tile));
+  cycles *= raggedness(&p->columns);
   const double packed = (double)weights_of(j),
                packed_bytes = packed * (double)size_of(s->gemm->type);
   if (s->packing == PACK_SHARED) cycles += pack_cycles(j, packed, false);
@@ -244,15 +259,13 @@ static void reserve_scratch(tap_plan *p) {
   p->strips_at = reserve(&base->thread_bytes, p->strip_bytes * (p->resident ? p->chunks.total : 1));
 
   p->tile_at = reserve(&base->thread_bytes, tile_bytes(p));
-  const int64_t listed =
-      s->method->spans_groups ? inputs : 1; /* a GEMM takes inputs as its depth */
+  const int64_t listed = s->method->lists_inputs ? inputs : 1;
   p->offsets_at = reserve(&base->thread_bytes, (listed + taps + 2) * (int64_t)sizeof(offset_pair));
   p->batch_at = reserve(&base->thread_bytes, listed * taps * (int64_t)sizeof(offset_pair));
   base->cycles +=
       (double)p->blocks.total * sink_reserve(base, &p->sink, tile_pixels(p), p->columns.size);
   prefetch_plan(base, s->method->spans_groups);
-  p->fetches_filter = s->packing != PACK_SHARED &&
-                      filter_is_far(&base->job);
+  p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
 }
 
 /* All phases along w share a tile where it stays small: its rows are then dense in the target. */
@@ -289,6 +302,11 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   if (repeats && settings->packing == PACK_IN_TASK) p->settings.packing = PACK_SHARED;
   const char *reason = fit_scratch(p);
   if (reason) return reason;
+  /* Without padding a source needs no copy, which is worth a few multiplies. */
+  const double worth = j->traits & SOURCE_PLANAR || j->type != settings->gemm->type ? 0.98 : 1.01;
+  p->trims_rows =
+      settings->method->may_trim && p->form.run_axis == AXIS_W && tap_trimmed_share(p) < worth;
+  p->form.pads_itself |= p->trims_rows;
   base->cycles = estimate(p);
   limit_threads(base);
   share_among_threads(p);

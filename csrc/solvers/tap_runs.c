@@ -33,12 +33,10 @@ tap_runs tap_runs_of(worker *w, const tap_work *work, int run_axis) {
   return runs;
 }
 
-void list_inputs(tap_runs *runs, int64_t strip_stride) {
+void list_inputs(tap_runs *runs, int64_t count, offset_pair step) {
   axis_taps *inputs = &runs->taps[AXIS_INPUTS];
-  inputs->count = runs->work->taps.count[AXIS_INPUTS];
-  for (int64_t i = 0; i < inputs->count; i++) {
-    inputs->at[i] = (offset_pair){i * strip_stride, i * runs->work->weights.stride[AXIS_INPUTS]};
-  }
+  inputs->count = count;
+  for (int64_t i = 0; i < count; i++) inputs->at[i] = (offset_pair){i * step.a, i * step.b};
 }
 
 bool taps_are_even(const tap_runs *runs, int axis, offset_pair *step) {
@@ -62,6 +60,19 @@ void slide_along(tap_runs *runs, int axis, product *call) {
   call->depth = 1;
   if (!taps_are_even(runs, axis, &step)) return;
   call->depth = merge_taps(runs, axis), call->a_step = step.a, call->b_step = step.b;
+}
+
+void slide_along_row(tap_runs *runs, lane_product *call) {
+  const tap_work *work = runs->work;
+  call->product = (product){.batch = runs->batch,
+                            .m = work->block.count[AXIS_W],
+                            .a_row = work->strip->pixels.stride[AXIS_W],
+                            .c_row = work->tile.stride[AXIS_W],
+                            .add = work->add};
+  call->window_start = work->strip->window_start, call->window_bytes = work->strip->window_bytes;
+  /* Without padding the taps are always even, so every entry starts at the first of them. */
+  if (runs->taps[AXIS_W].count) call->window_start -= runs->taps[AXIS_W].at[0].a;
+  slide_along(runs, AXIS_W, &call->product);
 }
 
 /* Drops the taps that see only padding at position q. Adding their zeros would change no bit. */

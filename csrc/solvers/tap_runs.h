@@ -28,8 +28,8 @@ typedef struct tap_runs {
 /* Runs hold the axes from `run_axis` to w. Axis 0 starts with a single entry. */
 tap_runs tap_runs_of(worker *w, const tap_work *work, int run_axis);
 
-/* Lists each input on its own, for kernels that do not take inputs as their depth. */
-void list_inputs(tap_runs *runs, int64_t strip_stride);
+/* Gives axis 0 more entries, for kernels that do not take inputs as their depth. */
+void list_inputs(tap_runs *runs, int64_t count, offset_pair step);
 
 /* The step between an axis's taps, if they are evenly strided. */
 bool taps_are_even(const tap_runs *runs, int axis, offset_pair *step);
@@ -39,5 +39,8 @@ int64_t merge_taps(tap_runs *runs, int axis);
 
 /* The same, if there are several and they are even: fills in the depth and the steps of a call. */
 void slide_along(tap_runs *runs, int axis, product *call);
+
+/* Sets a call up to slide along the rows of the work's block, within the strip's window. */
+void slide_along_row(tap_runs *runs, lane_product *call);
 
 bool next_run(tap_runs *runs);

@@ -5,12 +5,12 @@
 #include "exact.h"
 
 enum {
-  ROUND = 128, /* the most blocks in a thread's tile before it is added to the partial */
+  ROUND = 128,         /* the most blocks in a thread's tile before it is added to the partial */
   TASKS_WANTED = 128,  /* two each for 64 cores */
   SPLIT_PIXELS = 1024, /* at least; then a partial's traffic is about 1% of the work */
   PARTIAL_BYTES = 16 * MIB,
   STRIP_LIMIT = 640 * KIB,
- TILE_LIMIT = 384 * KIB
+  TILE_LIMIT = 384 * KIB
 };
 
 static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
@@ -23,6 +23,12 @@ static view sums_view(const worker *w, char *data, const int64_t count[4], int64
   const weight_plan *p = plan_of(w);
   const view *dw = &w->operands->filter;
   const pyconv_dtype type = p->base.job.sum_type;
+  if (p->inputs_are_lanes) {
+    view v = pixel_view(data, type, count, count[AXIS_INPUTS] * size_of(type),
+                        volume_of(count) * size_of(type));
+    v.stride[AXIS_INPUTS] = size_of(type);
+    return v;
+  }
   if (!p->taps_outermost && abs64(dw->stride[AXIS_W]) < abs64(dw->stride[AXIS_INPUTS])) {
     return pixel_view(data, type, count, pitch, size_of(type));
   }
@@ -59,8 +65,8 @@ static void store_gradient(worker *w, const box *taps, columns outputs, const vi
 void weight_prefetch_pixels(worker *w, const weight_work *work) {
   const weight_plan *p = plan_of(w);
   const box block = grid_box(&p->blocks, work->block);
-  
-prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
+
+  prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
                  WHOLE);
   prefetch_region(w, TARGET, region_of(&block, work->outputs), WHOLE);
 }
@@ -103,7 +109,7 @@ static void sum_task(worker *w, int64_t task) {
   const region r = region_of(&work.taps, work.outputs);
   work.tile = sums_view(w, w->scratch + p->tile_at, r.count, tile_pitch(p));
   const bool with_bias = w->operands->bias.data && sums_bias(p) && task % p->tiles.total == 0;
-  if (with_bias) bias_add(w, &p->bias, split, &(box){0}, work.outputs, true);
+  if (with_bias) bias_start(w, &p->bias, split, work.outputs);
   if (first == end) clear_region(p->base.job.isa, &work.tile, r.count);
   for (; work.block < end; work.block++) {
     const int64_t done = work.block - first;
@@ -112,7 +118,7 @@ static void sum_task(worker *w, int64_t task) {
     p->method->accumulate(w, &work);
     if (with_bias) {
       const box block = grid_box(&p->blocks, work.block);
-      bias_add(w, &p->bias, split, &block, work.outputs, false);
+      bias_add(w, &p->bias, split, &block, work.outputs);
     }
     if (p->has_partials && (work.block + 1 == end || (done + 1) % p->round == 0)) {
       const view partial = partial_of(w, split, &r);
@@ -221,10 +227,10 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   if (!*splits) *splits = (int)choose_splits(p);
   p->splits = clamp64(*splits, 1, p->blocks.total);
   p->round = clamp64(MAX_TERMS / max64(p->visits, 1), 1, ROUND);
- p->has_partials = p->splits > 1 || p->blocks.total > p->round;
+  p->has_partials = p->splits > 1 || p->blocks.total > p->round;
   const double tiles = (double)weights / (double)(volume_of(p->tiles.size) * p->columns.size);
-  base->cycles =
-      tiles * (double)p->blocks.total * grid_fullness(&p->blocks) * (p->method->cycles(p) + 300);
+  base->cycles = tiles * (double)p->blocks.total * grid_fullness(&p->blocks) *
+                 (p->method->cycles(p) + 300) * raggedness(&p->columns);
   base->cycles += (double)weights * (0.6 + (p->has_partials ? 0.6 * (double)p->splits : 0));
   limit_threads(base);
   share_among_threads(p);

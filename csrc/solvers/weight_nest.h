@@ -43,11 +43,12 @@ struct weight_plan {
   column_grid columns;
   int64_t column_unit;
   int64_t block_pixels;
- int64_t visits; /* how often one block adds to the tile, if more than once */
-  bool pixel_blocks;   /* `blocks` is a grid of the target's pixels */
-  bool taps_outermost; /* the method needs the tile's inputs to continue from tap to tap */
-  bool whole_inputs;   /* a tile must hold all inputs of a group */
-  bool may_leak;       /* see exact.h */
+  int64_t visits;        /* how often one block adds to the tile, if more than once */
+  bool pixel_blocks;     /* `blocks` is a grid of the target's pixels */
+  bool taps_outermost;   /* the method needs the tile's inputs to continue from tap to tap */
+  bool inputs_are_lanes; /* the tile has adjacent inputs, and not outputs */
+  bool whole_inputs;     /* a tile must hold all inputs of a group */
+  bool may_leak;         /* see exact.h */
   int64_t multiplies_per_weight; /* in one block, for pacing the prefetches */
   strip_form form;
   int vectors;

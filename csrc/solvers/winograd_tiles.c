@@ -61,19 +61,20 @@ static int64_t strip_pitch(const job *j, const tiling *t) {
 }
 
 const char *tiling_of(const job *j, const int points[2], int64_t tiles, int64_t chunk, tiling *t) {
-  *t = (tiling){.chunk = chunk, .planes = 1, .entries = j->axes[AXIS_D].taps};
+  *t = (tiling){.chunk = chunk, .planes = 1, .pieces = 1};
   for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
     if (points[axis - AXIS_H] % 2) return "tiles have 4 or 6 points";
     t->axes[axis] = axis_of(&j->axes[axis], points[axis - AXIS_H]);
-    t->planes *= t->axes[axis].points, t->entries *= t->axes[axis].pieces;
+    t->planes *= t->axes[axis].points, t->pieces *= t->axes[axis].pieces;
   }
+  t->entries = t->pieces * j->axes[AXIS_D].taps;
   if (t->entries > MIB || slices_of(j, 1) > 1024) return "the filter has too many pieces";
   cut_blocks(j, t, tiles);
   const tile_block b = largest_block(t);
   t->pitch = round_up(chunk, j->vectors->lanes) * size_of(j->sum_type);
   t->piece_bytes = slices_of(j, b.spans[AXIS_D]) * b.per_slice * t->pitch;
   /* A tile's points must not all fall on one cache set. */
-  t->plane_bytes = odd_lines(t->entries / j->axes[AXIS_D].taps * t->piece_bytes);
+  t->plane_bytes = odd_lines(t->pieces * t->piece_bytes);
   t->chunk_bytes = t->planes * t->plane_bytes;
   t->strip_bytes = volume_of(source_patches(j, t, &b, (columns){0}).extent) * strip_pitch(j, t);
   return t->chunk_bytes > 64 * MIB ? "the transformed source would not fit in scratch" : NULL;
@@ -136,9 +137,8 @@ region patch_at(const patches *p, int64_t index, view *in_scratch) {
   return r;
 }
 
-bool reads_in_place(const job *j, const view *tensor, int64_t channels) {
-  return has_lanes(j, tensor) &&
-         channels % j->vectors->lanes == 0 && !reaches_far(j);
+static bool reads_in_place(const job *j, const view *tensor, int64_t channels) {
+  return has_lanes(j, tensor) && channels % j->vectors->lanes == 0 && !reaches_far(j);
 }
 
 tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch) {
@@ -184,7 +184,7 @@ bool next_tile(const tile_block *b, int64_t slices, tile_walk *at) {
   return ++at->span[AXIS_D] < slices;
 }
 
-transform transform_of(const tiling *t, transform_kind kind, int64_t channels) {
+transform transform_of(const tiling *t, transform_kind kind, int64_t channels, int64_t plane) {
   transform call = {.kind = kind, .channels = channels};
   for (int i = 0; i < 2; i++) {
     const tile_axis *a = &t->axes[AXIS_H + i];
@@ -192,6 +192,8 @@ transform transform_of(const tiling *t, transform_kind kind, int64_t channels) {
     call.terms[i] = call.keep[i] =
         kind == TRANSFORM_FILTER || kind == TRANSFORM_TAPS ? a->taps : a->outputs;
   }
+  int64_t *of_points = kind >= TRANSFORM_OUTPUT ? call.from_stride : call.to_stride;
+  of_points[0] = call.points[1] * plane, of_points[1] = plane;
   return call;
 }
 
@@ -226,12 +228,11 @@ void transform_source(worker *w, const tiling *t, const tile_block *b, columns c
     if (!reads_in_place(j, &w->operands->source, count)) count = min64(count, STRIP_CHANNELS);
     const patches p = source_patches(j, t, b, (columns){channels.first + done, count});
     const tile_source pixels = open_patches(w, SOURCE, &p, strip, strip_pitch(j, t));
-    transform call = transform_of(t, TRANSFORM_DATA, count);
+    transform call = transform_of(t, TRANSFORM_DATA, count, t->plane_bytes);
     call.to =
         transformed + done / t->chunk * t->chunk_bytes + done % t->chunk * size_of(j->sum_type);
-    call.to_stride[0] = across->points * t->plane_bytes, call.to_stride[1] = t->plane_bytes;
-    for (int64_t piece = 0; piece < down->pieces * across->pieces;
-         piece++, call.to += t->piece_bytes) {
+
+    for (int64_t piece = 0; piece < t->pieces; piece++, call.to += t->piece_bytes) {
       const int64_t shift[] = {piece / across->pieces * down->taps,
                                piece % across->pieces * across->taps};
       transform_tiles(j, t, b, &pixels, p.extent[AXIS_D], shift, call, t->pitch);
@@ -240,31 +241,40 @@ void transform_source(worker *w, const tiling *t, const tile_block *b, columns c
 }
 
 int64_t entry_offset(const job *j, const tiling *t, const tile_block *b, int64_t entry) {
-  const int64_t pieces = t->entries / j->axes[AXIS_D].taps;
-  return entry % pieces * t->piece_bytes +
-         entry / pieces * j->axes[AXIS_D].dilation * b->per_slice * t->pitch;
+  return entry % t->pieces * t->piece_bytes +
+         entry / t->pieces * j->axes[AXIS_D].dilation * b->per_slice * t->pitch;
 }
 
-double transform_cycles(const job *j, const tiling *t) {
+double transform_cycles(const job *j, const tiling *t, int64_t channels) {
   const bool stays_in_registers =
       t->planes == 36 && t->axes[AXIS_H].taps * t->axes[AXIS_W].taps == 9;
-  return vector_cycles(j) * t->planes * (stays_in_registers ? 6 : 8) + 10;
+  const double vector = vector_cycles(j) * t->planes * (stays_in_registers ? 6 : 8) + 10;
+  return 30 + (double)ceil_div(channels, j->vectors->lanes) * vector;
+}
+
+static double patches_cycles(const job *j, const patches *p, side which, int64_t channels) {
+  const tap_axis *w = &j->axes[AXIS_W];
+  const move_size patch = {
+      .pixels = volume_of(p->region.count),
+      .width = clamp64(which == SOURCE ? w->source : w->target, 1, p->region.count[AXIS_W]),
+      .step = 1,
+      .channels = channels,
+      .from_planar = j->traits & (which == SOURCE ? SOURCE_PLANAR : TARGET_PLANAR),
+      .padded = true};
+  return (double)patch_count(p) * move_cycles(j, patch);
+}
+
+double target_cycles(const job *j, const tiling *t, int64_t channels) {
+  const tile_block b = largest_block(t);
+  const patches p = target_patches(t, &b, (columns){0});
+  return patches_cycles(j, &p, TARGET, channels);
 }
 
 double source_cycles(const job *j, const tiling *t, int64_t channels) {
   const tile_block b = largest_block(t);
   const patches p = source_patches(j, t, &b, (columns){0});
-  const move_size patch = {volume_of(p.region.count),
-                           min64(p.region.count[AXIS_W], max64(j->axes[AXIS_W].source, 1)),
-                           1,
-                           min64(channels, STRIP_CHANNELS),
-                           j->traits & SOURCE_PLANAR,
-                           false,
-                           true,
-                           false};
-  const int64_t tiles = t->entries / j->axes[AXIS_D].taps * p.extent[AXIS_D] * b.per_slice;
-  const double strips = (double)channels / (double)patch.channels;
-  return strips * ((double)patch_count(&p) * move_cycles(j, patch) +
-                   (double)tiles * (30 + (double)ceil_div(patch.channels, j->vectors->lanes) *
-                                             transform_cycles(j, t)));
+  const int64_t tiles = t->pieces * p.extent[AXIS_D] * b.per_slice,
+                strip = min64(channels, STRIP_CHANNELS);
+  return (double)channels / (double)strip *
+         (patches_cycles(j, &p, SOURCE, strip) + (double)tiles * transform_cycles(j, t, strip));
 }

@@ -23,11 +23,11 @@ typedef struct tile_axis {
 } tile_axis;
 
 typedef struct tiling {
-  tile_axis axes[4]; /* AXIS_H and AXIS_W */
-  grid blocks;       /* of images, depths, and spans or their parts */
-  int planes;        /* points of a 2D tile */
-  int64_t entries;   /* pieces times depth taps */
-  int64_t chunk;     /* inputs transformed at a time */
+  tile_axis axes[4];       /* AXIS_H and AXIS_W */
+  grid blocks;             /* of images, depths, and spans or their parts */
+  int planes;              /* points of a 2D tile */
+  int64_t pieces, entries; /* of one plane of the filter, and of all its depth taps */
+  int64_t chunk;           /* inputs transformed at a time */
   /* The transformed source is [chunk][plane][piece][slice][image][tile][input]. */
   int64_t pitch, piece_bytes, plane_bytes, chunk_bytes;
   int64_t strip_bytes;
@@ -70,6 +70,11 @@ patches source_patches(const job *j, const tiling *t, const tile_block *b, colum
 
 static inline int64_t patch_count(const patches *p) { return p->count[AXIS_H] * p->count[AXIS_W]; }
 
+static inline int64_t block_pixels(const tiling *t) {
+  const tile_block b = largest_block(t);
+  return volume_of(target_patches(t, &b, (columns){0}).extent);
+}
+
 /* The region of one patch. Moves `in_scratch`, if given, from the first patch to that one. */
 region patch_at(const patches *p, int64_t index, view *in_scratch);
 
@@ -82,9 +87,6 @@ typedef struct tile_source {
 
 /* `data` has room for all patches side by side, with `pitch` bytes for each pixel. */
 tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch);
-
-/* Whether open_patches can do without a copy. */
-bool reads_in_place(const job *j, const view *tensor, int64_t channels);
 
 void prefetch_patches(worker *w, side which, const patches *p, share piece);
 
@@ -114,8 +116,9 @@ static inline char *tile_in(const view *v, const tiling *t, const tile_walk *at,
 void transform_tiles(const job *j, const tiling *t, const tile_block *b, const tile_source *from,
                      int64_t slices, const int64_t shift[2], transform call, int64_t row);
 
-/* A transform with the tiling's points, and its taps or its outputs as terms. */
-transform transform_of(const tiling *t, transform_kind kind, int64_t channels);
+/* A transform with the tiling's points, which lie `plane` bytes apart, and with its taps or its
+ * outputs as terms. */
+transform transform_of(const tiling *t, transform_kind kind, int64_t channels, int64_t plane);
 
 /* Fills the chunks of the transformed source, by way of a strip. */
 void transform_source(worker *w, const tiling *t, const tile_block *b, columns channels,
@@ -124,8 +127,11 @@ void transform_source(worker *w, const tiling *t, const tile_block *b, columns c
 /* Where an entry's rows start within one plane. */
 int64_t entry_offset(const job *j, const tiling *t, const tile_block *b, int64_t entry);
 
-/* One tile of one vector. */
-double transform_cycles(const job *j, const tiling *t);
+/* Of one tile. */
+double transform_cycles(const job *j, const tiling *t, int64_t channels);
+
+/* Of copying the largest block's targets from or to scratch. */
+double target_cycles(const job *j, const tiling *t, int64_t channels);
 
 /* transform_source on the largest block. */
 double source_cycles(const job *j, const tiling *t, int64_t channels);

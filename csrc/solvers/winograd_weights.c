@@ -30,9 +30,8 @@ static void transform_gradient(worker *w, const tile_block *b, columns outputs) 
   const winograd_plan *p = plan_of(w);
   const patches all = target_patches(&p->tiling, b, outputs);
   const tile_source dy = open_patches(w, TARGET, &all, w->scratch + p->weights.strip_at, p->row);
-  transform call = transform_of(&p->tiling, TRANSFORM_GRADIENT, outputs.count);
+  transform call = transform_of(&p->tiling, TRANSFORM_GRADIENT, outputs.count, p->gradient_plane);
   call.to = w->scratch + p->weights.gradient_at;
-  call.to_stride[0] = call.points[1] * p->gradient_plane, call.to_stride[1] = p->gradient_plane;
   transform_tiles(&w->plan->job, &p->tiling, b, &dy, b->spans[AXIS_D], (int64_t[2]){0}, call,
                   p->row);
 }
@@ -42,7 +41,7 @@ static void add_taps(worker *w, int64_t entry, int64_t inputs, int64_t outputs, 
                      bool add) {
   const winograd_plan *p = plan_of(w);
   const job *j = &w->plan->job;
-  transform call = transform_of(&p->tiling, TRANSFORM_TAPS, outputs);
+  transform call = transform_of(&p->tiling, TRANSFORM_TAPS, outputs, p->sums_plane);
   for (int axis = AXIS_W; axis >= AXIS_H; entry /= p->tiling.axes[axis--].pieces) {
     const tile_axis *a = &p->tiling.axes[axis];
     const int64_t first = entry % a->pieces * a->taps;
@@ -51,7 +50,6 @@ static void add_taps(worker *w, int64_t entry, int64_t inputs, int64_t outputs, 
     advance(&tile, axis, first);
   }
   advance(&tile, AXIS_D, entry);
-  call.from_stride[0] = call.points[1] * p->sums_plane, call.from_stride[1] = p->sums_plane,
   call.add = add;
   for (int64_t input = 0; input < inputs; input++) {
     call.from = w->scratch + p->sums_at + input * p->row;
@@ -114,24 +112,13 @@ static double cycles(const weight_plan *weights) {
   const job *j = &weights->base.job;
   const tiling *t = &p->tiling;
   const tile_block b = largest_block(t);
-  const patches targets = target_patches(t, &b, (columns){0});
   const int64_t inputs = weights->tiles.size[AXIS_INPUTS],
                 outputs = min64(weights->column_unit, weights->columns.size);
-  const double transform =
-      30 + (double)ceil_div(outputs, j->vectors->lanes) * transform_cycles(j, t);
-  const move_size patch = {volume_of(targets.region.count),
-                           min64(targets.region.count[AXIS_W], j->axes[AXIS_W].target),
-                           1,
-                           outputs,
-                           j->traits & TARGET_PLANAR,
-                           false,
-                           true,
-                           false};
+  const double transform = transform_cycles(j, t, outputs);
   const double products =
       t->planes * gemm_cycles(j, j->vectors->gemm, weights->vectors,
                               (call_size){t->chunk, outputs, 1, b.count, false});
-  double panel =
-      (double)patch_count(&targets) * move_cycles(j, patch) + 0.8 * (double)b.count * transform;
+  double panel = target_cycles(j, t, outputs) + 0.8 * (double)b.count * transform;
   panel += (double)(t->entries * inputs) * (products / (double)t->chunk + 0.8 * transform);
   const double source_bytes = (double)(ceil_div(inputs, t->chunk) * t->chunk_bytes);
   if (source_bytes + (double)(t->planes * (p->gradient_plane + p->sums_plane)) >
@@ -171,7 +158,7 @@ static const char *prepare(plan *base) {
   weights->columns = column_grid_of(j, false, value[COLUMNS], weights->column_unit);
   weights->tiles = filter_grid(j, inputs, NO_LIMIT);
   weights->blocks = t->blocks;
-  weights->block_pixels = volume_of(target_patches(t, &b, (columns){0}).extent);
+  weights->block_pixels = block_pixels(t);
   weights->multiplies_per_weight = t->planes * t->entries * b.count / taps_of(j);
   p->row = weights->column_unit * size_of(j->sum_type);
   p->gradient_plane = odd_lines(b.count * p->row), p->sums_plane = odd_lines(t->chunk * p->row);

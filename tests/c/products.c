@@ -127,7 +127,7 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
 
 /* ---- Lane-wise products -------------------------------------------------- */
 
-typedef enum slide_kind { VECTOR, BROADCAST, LONG, TOTALS, SLIDE_KINDS } slide_kind;
+typedef enum slide_kind { VECTOR, BROADCAST, TOTALS, LONG, LONG_TOTALS, SLIDE_KINDS } slide_kind;
 
 /* Small groups that fill at most one vector on either side. Returns the outputs of each. */
 static int choose_groups(lane_groups *g, int lanes) {
@@ -166,7 +166,7 @@ static void expect_slide(const product_case *t, const lane_product *call, slide_
                 m = call->product.m;
   for (int64_t row = 0; row < t->p.m; row++) {
     const int64_t line = row / m % call->lines, own_input = row / m / call->lines;
-    for (int64_t j = 0, sum = 0; j < call->product.n; j++, sum *= kind == TOTALS) {
+    for (int64_t j = 0, sum = 0; j < call->product.n; j++, sum *= call->totals) {
       for (int64_t input = 0; input < inputs; input++) {
         if (kind == LONG && input != own_input) continue;
         const offset_pair lane = {(first_lane(call->groups, j) + input) * size,
@@ -174,7 +174,7 @@ static void expect_slide(const product_case *t, const lane_product *call, slide_
                                       (kind == VECTOR ? input * call->input_stride : 0)};
         sum += lane_sum(t, call, line, row % m, lane);
       }
-      if (kind != TOTALS) expect(t, row, j, (int)sum);
+      if (!call->totals) expect(t, row, j, (int)sum);
       else if (j + 1 == call->product.n) expect(t, row, 0, (int)sum);
     }
   }
@@ -192,15 +192,18 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
                        .tallest = PICK(2, 16, 16, 16),
                        .lines = kind == LONG ? PICK(1, 1, 2, 3, 3, 5) : 1,
                        .a_line = between(0, 20) * size,
-                       .totals = kind == TOTALS};
-  const int64_t a_pixel = size * (kind == BROADCAST ? round_up(n, vectors->lanes) : first_lane(call.groups, n - 1) + groups.inputs);
+                       .totals = kind == TOTALS || kind == LONG_TOTALS};
+  const int64_t a_pixel =
+      size * (kind == BROADCAST ? round_up(n, vectors->lanes)
+                                : first_lane(call.groups, n - 1) + groups.inputs);
   const int64_t results = kind == LONG ? call.lines * groups.inputs : 1;
-  product_case t = {.p = {.m = results * m, .n = kind == TOTALS ? 1 : n, .depth = between(1, 11)}};
+  product_case t = {.p = {.m = results * m, .n = call.totals ? 1 : n, .depth = between(1, 11)}};
   product *p = &t.p;
   p->a_step = PICK(size, a_pixel, a_pixel + size), p->a_row = PICK(1, 1, 2) * p->a_step;
   p->b_step = kind == BROADCAST ? size : n * size;
   int64_t last = ((m - 1) * p->a_row) / p->a_step + p->depth - 1, first = 0;
-  if (kind != BROADCAST && one_in(2)) first = between(0, min64(last, 4)), last = between(first, last);
+  if (kind != BROADCAST && one_in(2))
+    first = between(0, min64(last, 4)), last = between(first, last);
   call.window_start = first * p->a_step, call.window_bytes = (last - first + 1) * p->a_step;
   complete(&t, type, (call.lines - 1) * call.a_line + (last - first) * p->a_step + a_pixel,
            (kind == VECTOR ? groups.inputs : 1) * p->depth * p->b_step);
@@ -223,7 +226,8 @@ void test_slide(const char *name, const vector_kernels *vectors) {
     for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
       for (int64_t turn = 0; turn < (takes_groups ? 2 : 1) * turns; turn++) {
         begin_case(seed++);
-        const int64_t n = kind == TOTALS ? lanes : turn % lanes + 1 + one_in(4) * lanes;
+        const int64_t n =
+            turn % lanes + 1 + (kind != TOTALS && kind != LONG_TOTALS && one_in(4)) * lanes;
         describe("%s slide of kind %d, %" PRId64 " x %" PRId64, name, kind, m, n);
         slide_case(vectors, kind, turn >= turns, m, n);
       }

@@ -28,31 +28,35 @@ def edges_of(code):
             yield here, following
 
 
-def reachable(start, neighbours, low, high):
-    """The addresses from `low` to `high` that lead on from `start`."""
-    seen, pending = {start}, [start]
+def reachable(start, neighbours):
+    """The addresses that lead on from `start`, itself only if it is on a cycle."""
+    seen, pending = set(), [start]
     while pending:
-        fresh = {a for a in neighbours[pending.pop()] if low <= a <= high} - seen
+        fresh = neighbours[pending.pop()] - seen
         seen |= fresh
         pending += fresh
     return seen
 
 
-def inner_loops(code):
+def inner_loops(code, edges):
     """The addresses of each loop that multiplies, and that holds no other such loop."""
-    edges = [(source, target) for source, target in edges_of(code) if target in code]
-    after, before = defaultdict(list), defaultdict(list)
+    after, before = defaultdict(set), defaultdict(set)
     for source, target in edges:
-        after[source].append(target)
-        before[target].append(source)
-    # A backward jump closes a loop only if its target leads to it.
-    cycles = [
-        reachable(low, after, low, high) & reachable(high, before, low, high)
-        for high, low in edges
-        if low < high
-    ]
-    loops = [cycle for cycle in cycles if any(MULTIPLY.match(code[a]) for a in cycle)]
-    return [loop for loop in loops if not any(other < loop for other in loops)]
+        after[source].add(target)
+        before[target].add(source)
+    loops, pending = [], {source for source, _ in edges if MULTIPLY.match(code[source])}
+    while pending:
+        start = min(pending)
+        loop = reachable(start, after) & reachable(start, before)
+        pending -= loop | {start}
+        if loop:
+            # Without the jumps back to where it is entered, only the loops within it remain.
+            body = {a for a in loop if before[a] <= loop}
+            within = [
+                (source, target) for source, target in edges if source in loop and target in body
+            ]
+            loops += inner_loops(code, within) or [loop]
+    return loops
 
 
 def check(path):
@@ -61,7 +65,7 @@ def check(path):
     functions = loops = spills = 0
     for name, text in FUNCTION.findall(listing):
         code = {int(address, 16): what for address, what in INSTRUCTION.findall(text)}
-        found = inner_loops(code)
+        found = inner_loops(code, [edge for edge in edges_of(code) if edge[1] in code])
         stores = {a for loop in found for a in loop if VECTOR_STORE.match(code[a])}
         if stores or not found:
             print(f"  {name}: {len(stores)} vector stores in {len(found)} inner loops")

@@ -19,6 +19,7 @@ INLINE __mmask16 first_lanes(int n) { return (__mmask16)((1u << n) - 1); }
 INLINE vec vec_splat(real x) { return _mm512_set1_ps(x); }
 INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec vec_accumulate(vec a, vec b, vec sum) { return FMA_IN_PLACE("ps", a, b, sum); }
+#define vec_accumulate_from(p, b, sum) FMA_BROADCAST("vfmadd231ps", 16, p, b, sum)
 INLINE vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec vec_min(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec vec_load(const void *p) { return _mm512_loadu_ps(p); }

@@ -42,8 +42,8 @@ INLINE vec vec_load(const void *p) {
 
 INLINE void vec_store(void *p, vec v) { memcpy(p, &v, sizeof v); }
 
-INLINE vec vec_load_part(const void *p, int n) {
-  if (n == LANES) return vec_load(p);
+/* Not inlined: it is rare, and long. */
+static __attribute__((noinline, unused)) vec vec_load_few(const void *p, int n) {
   vec v = {0};
   UNROLLED for (int j = 0; j < LANES - 1; j++) {
     real x = 0;
@@ -51,6 +51,10 @@ INLINE vec vec_load_part(const void *p, int n) {
     v[j] = x;
   }
   return v;
+}
+
+INLINE vec vec_load_part(const void *p, int n) {
+  return __builtin_expect(n == LANES, true) ? vec_load(p) : vec_load_few(p, n);
 }
 
 INLINE void vec_store_part(void *p, vec v, int n) {

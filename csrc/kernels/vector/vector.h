@@ -11,7 +11,9 @@
  *   lane_index, ..._load     LANES lane numbers; adding an int adds it to each
  *   vec_permute              lane j takes lane index[j]
  *   vec_evens                the even lanes of one vector, then those of another
- *   vec_transpose             LANES vectors, in place
+ *   vec_transpose            LANES vectors, in place
+ *
+ * A macro vec_accumulate_from(pointer, b, sum), which broadcasts as well, is optional.
  *
  * float32 headers add `words` (LANES unsigned 32-bit integers) and
  *
@@ -46,6 +48,16 @@
 #else
 #define IN_REGISTER(vector) (void)(vector)
 #endif
+
+/* AVX-512 broadcasts within the multiply. As an instruction of its own, that would compete
+ * with the multiplies for a port on AMD cores. */
+#define FMA_BROADCAST(instruction, lanes, from, b, sum)                                            \
+  ({                                                                                               \
+    __asm__(instruction " %2%{1to" #lanes "%}, %1, %0"                                             \
+            : "+v"(sum)                                                                            \
+            : "v"(b), "m"(*(const real *)(from)));                                                 \
+    sum;                                                                                           \
+  })
 
 /* x86 has three forms of FMA, by which operand is overwritten. Given the choice, GCC
  * moves sums from register to register over unrolled steps, and spills them. */

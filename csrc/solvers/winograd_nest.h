@@ -1,0 +1,48 @@
+/* Winograd's tap solver, fused for each block of tiles.
+ *
+ *   task = a block of tiles, a range of columns
+ *     V <- B^T source B            all inputs; kept for the block's other ranges
+ *     for each chunk of inputs
+ *       U <- G filter G^T          beforehand, or just now where tiles are few
+ *       M[plane] += V[plane] U[plane]      a batch-reduce GEMM for each of the points
+ *     sink <- A^T M A
+ *
+ * U is [panel][chunk][plane][entry][input][column], four times a 3x3 filter's size.
+ * Made in the task, it never leaves the cache. */
+#pragma once
+
+#include "sink.h"
+#include "winograd_tiles.h"
+
+/* The transforms amplify rounding errors, so sums are shorter than in the direct solver. */
+enum { MAX_DEPTH = 256 };
+
+typedef struct winograd_plan {
+  plan base;
+  tiling tiling;
+  column_grid columns, panels;
+  int64_t chunks;
+  bool in_task;
+  int64_t taps_slice;                 /* inputs whose raw taps are held at a time */
+  int64_t filter_plane, filter_chunk; /* bytes of U */
+  int64_t sums_pitch, sums_plane;     /* bytes of M */
+  int64_t source_at, sums_at, filter_at, taps_at, tile_at, batch_at, exact_at;
+  sink_plan sink;
+} winograd_plan;
+
+PLAN_FITS(winograd_plan);
+
+static inline int64_t padded_taps(const tile_axis *a) { return a->pieces * a->taps; }
+
+static inline int64_t tap_bytes(const winograd_plan *p) {
+  return odd_lines(p->taps_slice * p->panels.size * size_of(p->base.job.sum_type));
+}
+
+static inline int64_t all_padded_taps(const winograd_plan *p) {
+  return p->tiling.entries * p->tiling.axes[AXIS_H].taps * p->tiling.axes[AXIS_W].taps;
+}
+
+void winograd_pack_task(worker *w, int64_t task);
+void winograd_matrix_task(worker *w, int64_t task);
+void winograd_range_task(worker *w, int64_t task);
+void winograd_fused_task(worker *w, int64_t block);
