@@ -194,7 +194,7 @@ static double planar_cycles(const tap_plan *p, const int64_t taps[4]) {
   /* The strip's rows lie far apart, which the prefetchers follow less well than a packed panel;
    * and so do the inputs of a filter that is read where it is, unless it is a matrix. */
   double factor = 1.03;
-  if (p->settings.packing == PACK_NEVER && !(p->base.job.traits & FILTER_MATRIX)) factor = 1.2;
+  if (p->settings.packing == PACK_NEVER && !(p->base.job.traits & FILTER_MATRIX)) factor = taps_of(&p->base.job) < 32 ? 1.2 : 2;
   return factor * (double)(volume_of(p->blocks.size) / length) *
          gemm_cycles(&p->base.job, p->settings.gemm, p->settings.vectors, size);
 }

@@ -300,7 +300,7 @@ static const char *prepare_direct(plan *base) {
   p->method = &method, p->vectors = value[VECTORS], p->inputs_are_lanes = value[SWAP];
   p->column_unit = value[SWAP] ? even_piece(j->outputs, 2 * gemm->rows[p->vectors], 1)
                                : p->vectors * gemm->lanes;
-  p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
+  p->may_cut_taps = true, p->may_leak = gemm->pack > 1, p->taps_outermost = j->inputs < FEW_INPUTS;
   const int64_t inputs = min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs);
   weight_cut_filter(p, false, inputs, value[COLUMNS]);
   p->form = (strip_form){

@@ -15,6 +15,9 @@ static inline unsigned how_it_slides(const job *j) {
   return (slides(&j->axes[AXIS_W]) ? SLIDING : 0) | (is_depthwise(j) ? 0 : PERMUTED);
 }
 
+/* Whether pixels of the tensors straddle vectors. */
+static inline bool has_ragged_pixels(const job *j) { return j->groups * j->inputs % j->vectors->lanes; }
+
 /* Where a kernel that reads the tensor itself will be `rows` rows later: the source pixels that
  * no earlier row has touched, and the same pixels of `target`, which is optional. */
 lane_streams lane_streams_of(const job *j, const strip *s, const box *taps, const view *target,

@@ -35,8 +35,10 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const int64_t width = p->blocks.size[AXIS_W],
                 vectors = ceil_div(p->columns.size, lane_groups_of(j).outputs_per_vector);
   const call_size size = {width, vectors * j->vectors->lanes, volume_of(taps) / taps[AXIS_W],
-                          taps[AXIS_W], false};
-  return (double)(volume_of(p->blocks.size) / width) * slide_cycles(j, how_it_slides(j), size) *
+                          taps[AXIS_W], has_ragged_pixels(j)};
+ /* A part of a vector is stored by a slower path. */
+ const double parts = p->columns.size % j->vectors->lanes ? 4 * (double)volume_of(p->blocks.size) : 0;
+  return parts + (double)(volume_of(p->blocks.size) / width) * slide_cycles(j, how_it_slides(j), size) *
          inside_share(&j->axes[AXIS_W]);
 }
 

@@ -144,7 +144,7 @@ static void prefetch_lanewise(worker *w, const weight_work *work) {
 static double lanewise_cycles(const weight_plan *p) {
   const job *j = &p->base.job;
   const int64_t width = p->blocks.size[AXIS_W], *taps = p->tiles.size;
-  const call_size size = {taps[AXIS_W], j->vectors->lanes, block_rows(p), width, false};
+  const call_size size = {taps[AXIS_W], j->vectors->lanes, block_rows(p), width, has_ragged_pixels(j)};
   double calls =
       (double)(volume_of(taps) / taps[AXIS_W] * ceil_div(p->columns.size, p->column_unit));
   calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]) *

@@ -57,7 +57,8 @@ static double rowwise_cycles(const tap_plan *p, const int64_t taps[4]) {
                           has_rows(j) ? block[AXIS_W] : lanes, volume_of(taps) / taps[axis],
                           taps[axis], true};
   const int64_t calls = volume_of(block) / volume_from(block, axis) * p->columns.size;
-  return (double)calls *
+  /* The planes of many inputs come from L2. */
+ return (j->inputs > 16 ? 1.3 : 1) * (double)calls *
          slide_cycles(j, has_rows(j) && slides(&j->axes[AXIS_H]) ? SLIDING : 0, size);
 }
 

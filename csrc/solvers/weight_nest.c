@@ -184,7 +184,10 @@ static int64_t choose_splits(const weight_plan *p) {
   const job *j = &p->base.job;
   const int64_t bytes = p->partial_bytes + j->groups * j->outputs * (int64_t)sizeof(double);
   int64_t most = ceil_div(TASKS_WANTED, p->tiles.total * p->columns.total);
-  most = min64(most, min64(p->blocks.total * p->block_pixels / SPLIT_PIXELS, p->blocks.total));
+  /* Shorter splits are still better than idle threads. */
+  const int64_t pixels = p->blocks.total * p->block_pixels;
+  const int64_t for_few_threads = min64(4 * pixels / SPLIT_PIXELS, 4 / (p->tiles.total * p->columns.total));
+  most = min64(most, min64(max64(pixels / SPLIT_PIXELS, for_few_threads), p->blocks.total));
   most = min64(most, PARTIAL_BYTES / bytes + 2);
   int64_t splits = 1; /* a power of two divides evenly among most thread counts */
   while (2 * splits <= most) splits *= 2;
@@ -202,6 +205,15 @@ static grid with_inputs(const grid *tiles, int64_t most) {
                                size[1], size[2], size[3]});
 }
 
+/* Rows of taps stay whole for as long as they can. */
+static grid with_fewer_taps(const grid *tiles) {
+  box size = largest_box(tiles);
+  int axis = AXIS_D;
+  while (size.count[axis] == 1) axis++;
+  size.count[axis] = ceil_div(size.count[axis], 2);
+  return grid_with(tiles->extent, size.count);
+}
+
 /* A squarer tile gathers less for each multiply. Inputs stay whole where ranges span groups. */
 static void share_among_threads(weight_plan *p) {
   const job *j = &p->base.job;
@@ -214,7 +226,8 @@ static void share_among_threads(weight_plan *p) {
       p->tiles = with_inputs(&p->tiles, round_up(inputs / 2, 16));
     else if (cut_columns)
       p->columns = column_grid_of(j, spans_groups, p->columns.size / 2, p->column_unit);
-    else return;
+ else if (p->may_cut_taps && task_count(p) < p->base.threads && volume_from(p->tiles.size, AXIS_D) > 1) p->tiles = with_fewer_taps(&p->tiles);
+ else return;
   }
 }
 
