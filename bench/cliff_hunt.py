@@ -9,6 +9,7 @@ import dataclasses
 import itertools
 import statistics
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 import harness
@@ -29,12 +30,21 @@ def write_suite(path: Path, rows: list[Row]) -> None:
         writer.writerows(map(spelled, dataclasses.astuple(row)) for row in rows)
 
 
+def problem_ratios(comparison: Comparison, column: str) -> Iterator[float]:
+    for _, records in itertools.groupby(comparison.records, lambda record: record.row):
+        times = [record.times[column] for record in records]
+        yield sum(each.theirs for each in times) / sum(each.ours for each in times)
+
+
 def show_ranking(comparison: Comparison, column: str, length: int) -> None:
     ranked = comparison.ranked(column)
     ratios = [record.times[column].ratio for record in ranked]
     summary = f"\n{column}: median {format_ratio(column, statistics.median(ratios))}"
     if column.startswith("PyTorch"):
         summary += f", {sum(ratio < 0.9 for ratio in ratios)} of {len(ratios)} under 0.9x"
+        whole = sorted(problem_ratios(comparison, column))
+        summary += f". All three passes together: {sum(ratio < 0.9 for ratio in whole)} of"
+        summary += f" {len(whole)} under 0.9x, and {whole[0]:.2f}x at least"
     show(f"{summary}. The lowest:", comparison.table_of(ranked[:length]))
 
 

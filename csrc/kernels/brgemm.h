@@ -173,7 +173,7 @@ static void brgemm(const product *p) {
     for (int64_t left = p->n; left > 0; left -= width) {
       const int64_t columns = min64(left, width), vectors = (columns + LANES - 1) / LANES;
       at.last_lanes = (int)(columns - (vectors - 1) * LANES);
-      at.ahead = lookahead_take(p->ahead, prefetches, rows * vectors * STEPS_PER_PREFETCH);
+      at.ahead = lookahead_take(p->ahead, prefetches, rows * vectors * p->count * p->depth);
       tiles[vectors][rows](p, &at);
       at.b += p->b_panel;
       at.c += width * (int64_t)sizeof(real);

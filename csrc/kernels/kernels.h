@@ -21,7 +21,7 @@ typedef struct lookahead {
   float pace;        /* advance of `next` for each vector multiply */
 } lookahead;
 
-enum { LOOKAHEAD_SHIFT = 16 };
+enum { LOOKAHEAD_SHIFT = 16, MAX_LOOKAHEAD_LINES = 32767 }; /* indices fit 32 bits */
 
 typedef struct offset_pair {
   int64_t a, b;

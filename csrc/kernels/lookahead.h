@@ -17,21 +17,29 @@ INLINE void prefetch_next(prefetcher *ahead) {
   ahead->at += ahead->step;
 }
 
-/* The share of a tile that has `turns` turns, each of `multiplies` vector multiplies. */
-INLINE prefetcher lookahead_take(lookahead *list, int64_t turns, int64_t multiplies) {
-  static const char *const idle = (const char *)&idle;
-  if (!list || list->next >= list->end) return (prefetcher){&idle, 0, 0};
-  const int64_t at = list->next;
-  int64_t step = min64((int64_t)(list->pace * (float)multiplies) + 1, 1 << LOOKAHEAD_SHIFT);
-  list->next += step * turns;
-  if (list->next > list->end) step = (list->end - at) / turns;
-  return (prefetcher){list->lines, (uint64_t)at, (uint64_t)step};
+/* Fetches the next lines at once. `share` is in fixed point. */
+INLINE void lookahead_fetch(lookahead *list, int64_t share) {
+  const int64_t first = list->next >> LOOKAHEAD_SHIFT;
+  list->next = min64(list->next + share, list->end);
+  for (int64_t i = first; i < list->next >> LOOKAHEAD_SHIFT; i++) prefetch_line(list->lines[i]);
 }
 
 /* For short tiles: the share of `multiplies` vector multiplies, all at once. */
 INLINE void lookahead_burst(lookahead *list, int64_t multiplies) {
-  if (!list || list->next >= list->end) return;
-  const int64_t first = list->next >> LOOKAHEAD_SHIFT;
-  list->next = min64(list->next + (int64_t)(list->pace * (float)multiplies), list->end);
-  for (int64_t i = first; i < list->next >> LOOKAHEAD_SHIFT; i++) prefetch_line(list->lines[i]);
+  if (list && list->next < list->end)
+    lookahead_fetch(list, (int64_t)(list->pace * (float)multiplies));
+}
+
+/* The share of a tile that has `turns` turns. What a shallow tile has no turns for comes at once.
+ */
+INLINE prefetcher lookahead_take(lookahead *list, int64_t turns, int64_t multiplies) {
+  static const char *const idle = (const char *)&idle;
+  if (!list || list->next >= list->end) return (prefetcher){&idle, 0, 0};
+  const int64_t share = (int64_t)(list->pace * (float)multiplies) + 1,
+                most = turns << LOOKAHEAD_SHIFT;
+  if (share > most) lookahead_fetch(list, share - most);
+  const int64_t at = list->next, spread = min64(min64(share, most), list->end - at);
+  if (!spread) return (prefetcher){&idle, 0, 0};
+  list->next += spread;
+  return (prefetcher){list->lines, (uint64_t)at, (uint32_t)spread / (uint32_t)turns};
 }

@@ -46,8 +46,7 @@ enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES };
 #define NAME_LONG(rows, kind) [LONG_##kind][rows] = slide_tile_##rows##_##kind,
 #define LONG_TILES(X)                                                                              \
   UP_TO(SLIDE_ROWS, X, LINE)                                                                       \
-  UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE) UP_TO(LINE_ROWS, X, LINES)                                 \
-      UP_TO(LINE_ROWS, X, GROUP_LINES)
+  UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE) UP_TO(LINE_ROWS, X, LINES) UP_TO(LINE_ROWS, X, GROUP_LINES)
 
 LONG_TILES(DEFINE_LONG)
 

@@ -10,8 +10,8 @@ enum {
   FAR_BYTES_PER_CYCLE = 8,
   CALL_CYCLES = 60,  /* of a kernel call, with its loop nest's share */
   COPY_CYCLES = 250, /* of working out one copy's loops */
-  LINE_CYCLES = 30, /* of a kernel call for one line of pixels */
- TILE_CYCLES = 20,
+  LINE_CYCLES = 30,  /* of a kernel call for one line of pixels */
+  TILE_CYCLES = 20,
   ENTRY_CYCLES = 4
 };
 
@@ -96,7 +96,7 @@ double move_cycles(const job *j, move_size size) {
   else each = 2.5 * lane + (size.padded || size.step > 1 ? 6.0 / (double)size.channels : 0);
   if (sparse && each < scalar) each += 3 * lane + (transposes ? 4.0 / (double)size.width : 0);
   const double lines = transposes || sparse ? (double)size.pixels / (double)size.width : 0;
- return COPY_CYCLES + LINE_CYCLES * lines + each * (double)size.pixels * (double)size.channels;
+  return COPY_CYCLES + LINE_CYCLES * lines + each * (double)size.pixels * (double)size.channels;
 }
 
 double strip_cycles(const job *j, const strip *s, int64_t channels) {

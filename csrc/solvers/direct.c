@@ -12,7 +12,7 @@ enum { VECTORS, PIXELS, WIDTH, COLUMNS, DEPTH, FLAT, PACK, FOLD };
 
 #define GEMM_KNOBS                                                                                 \
   {"vectors", 1, MAX_VECTORS}, {"pixels", 1, 8192}, {"width", 1, 8192}, {"columns", 1, 2048},      \
-      {"depth", 16, 512}, {"flat", 0, 2}, {                                                        \
+      {"depth", 16, MAX_TERMS}, {"flat", 0, 2}, {                                                  \
     "pack", PACK_SHARED, PACK_NEVER                                                                \
   }
 
@@ -41,7 +41,7 @@ static tap_settings settings_of(const plan *p, const tap_method *method, const g
 
 static int64_t pixels_of(const job *j) { return volume_of(pixel_grid(j, 1, 1, 1).extent); }
 
-static int64_t chunk_depth(const job *j) { return min64(j->inputs * taps_of(j), 512); }
+static int64_t chunk_depth(const job *j) { return min64(j->inputs * taps_of(j), MAX_TERMS); }
 
 /* ---- direct ------------------------------------------------------------- */
 
@@ -129,7 +129,7 @@ static const char *propose_direct(const job *given, proposals *list) {
       const int ranked =
           rank_tile_widths(j, gemm, rows, j->outputs * (folds ? fold : 1), widths, 2);
       for (int i = 0; i < ranked; i++) {
-        config c = {{widths[i], (int)pixels, block_width(j, pixels), (int)columns, 512, flat,
+        config c = {{widths[i], (int)pixels, block_width(j, pixels), (int)columns, MAX_TERMS, flat,
                      PACK_SHARED, folds}};
         propose(list, c);
         /* With few pixels, each weight is best packed where and when it is used. */
@@ -194,7 +194,8 @@ static double planar_cycles(const tap_plan *p, const int64_t taps[4]) {
   /* The strip's rows lie far apart, which the prefetchers follow less well than a packed panel;
    * and so do the inputs of a filter that is read where it is, unless it is a matrix. */
   double factor = 1.03;
-  if (p->settings.packing == PACK_NEVER && !(p->base.job.traits & FILTER_MATRIX)) factor = taps_of(&p->base.job) < 32 ? 1.2 : 2;
+  if (p->settings.packing == PACK_NEVER && !(p->base.job.traits & FILTER_MATRIX))
+    factor = taps_of(&p->base.job) < 32 ? 1.2 : 2;
   return factor * (double)(volume_of(p->blocks.size) / length) *
          gemm_cycles(&p->base.job, p->settings.gemm, p->settings.vectors, size);
 }
@@ -213,7 +214,7 @@ static const char *propose_planar(const job *j, proposals *list) {
       int vectors;
       rank_tile_widths(j, j->vectors->gemm, min64(j->outputs, 96),
                        volume_from(blocks.size, run_axis_of(j, flat)), &vectors, 1);
-      config c = {{vectors, (int)pixels, width, 4 * PLANAR_PANEL, 512, flat,
+      config c = {{vectors, (int)pixels, width, 4 * PLANAR_PANEL, MAX_TERMS, flat,
                    matrix ? PACK_NEVER : PACK_SHARED}};
       propose(list, c);
       /* With few pixels, packing a weight costs as much as using it. */

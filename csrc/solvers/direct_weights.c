@@ -7,91 +7,12 @@
  * and dy is interleaved two pixels at a time.
  *
  * For few outputs the operands swap: rows are outputs, and lanes are inputs. */
-#include "copy.h"
 #include "cpu.h"
-#include "weight_nest.h"
+#include "gradient_panels.h"
 
 enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR, SWAP, SPLITS };
 
 PLAN_FITS(weight_plan);
-
-/* dy for one block is [panel][run][pixel][column], each run padded with zeros to `depth`. */
-typedef struct gradient_layout {
-  int64_t length, runs, depth, panel, row, panel_bytes;
-} gradient_layout;
-
-static gradient_layout layout_of(const weight_plan *p, const int64_t count[4]) {
-  const gemm_kernels *gemm = p->base.gemm;
-  gradient_layout g = {.length = volume_from(count, p->form.run_axis), .panel = p->column_unit};
-  g.runs = volume_of(count) / g.length, g.depth = padded_depth(gemm, g.length);
-  g.row = g.panel * size_of(gemm->type), g.panel_bytes = odd_lines(g.runs * g.depth * g.row);
-  return g;
-}
-
-/* Pairs run on across image rows, so the pixels of a run must first be one line. */
-static void pair_gradient(worker *w, const gradient_layout *g, view dy, const int64_t count[AXES],
-                          view to) {
-  const weight_plan *p = (const weight_plan *)w->plan;
-  const job *j = &p->base.job;
-  const int64_t size = size_of(dy.type);
-  if (!evenly_strided(&dy, count, AXIS_N)) {
-    const view line =
-        j->traits & TARGET_PLANAR
-            ? pixel_view(w->scratch + p->gathered_at, dy.type, count, size, volume_of(count) * size)
-            : pixel_view(w->scratch + p->gathered_at, dy.type, count, count[AXIS_C] * size, size);
-    copy_region(j->isa, &line, &dy, count);
-    dy = line;
-  }
-  dy.stride[0] = dy.stride[AXIS_W], dy.stride[1] = g->length * dy.stride[AXIS_W];
-  to.stride[0] = 2 * g->row, to.blocks[0] = blocks_of(2, size), to.stride[1] = g->depth * g->row;
-  to.fills_pairs = true;
-  copy_region(j->isa, &to, &dy, (int64_t[]){g->length, g->runs, 1, 1, count[AXIS_C]});
-}
-
-static void pack_gradient(worker *w, const gradient_layout *g, const box *block, columns outputs) {
-  const weight_plan *p = (const weight_plan *)w->plan;
-  const gemm_kernels *gemm = p->base.gemm;
-  const region r = region_of(block, outputs);
-  const view dy = view_of(w->operands->target, &r);
-  view to = pixel_view(w->scratch + p->gradient_at, gemm->type, r.count, g->row, g->panel_bytes);
-  to.blocks[1] = blocks_of(g->panel, gemm->pack * size_of(gemm->type));
-  /* Lanes that are never stored could still be slow to multiply, were they subnormal. */
-  if (g->depth > g->length)
-    memset(to.data, 0, (size_t)(ceil_div(outputs.count, g->panel) * g->panel_bytes));
-  else if (outputs.count % gemm->lanes && !p->inputs_are_lanes)
-    memset(to.data + outputs.count / g->panel * g->panel_bytes, 0, (size_t)g->panel_bytes);
-  if (gemm->pack == 1) copy_region(p->base.job.isa, &to, &dy, r.count);
-  else pair_gradient(w, g, dy, r.count, to);
-}
-
-/* Whether dy is read too few times to repay a copy, or is a panel already. */
-static bool prefers_gradient_in_place(const weight_plan *p, const gradient_layout *g,
-                                      int64_t pitch) {
-  const int64_t passes = ceil_div(volume_of(p->tiles.size), p->base.gemm->rows[p->vectors]);
-  return p->base.gemm->pack == 1 && (p->inputs_are_lanes || pitch == g->row || passes <= 8);
-}
-
-/* Returns the first panel. In place, `g` gets the tensor's strides. */
-static const char *find_gradient(worker *w, gradient_layout *g, const box *block,
-                                 const weight_work *work) {
-  const weight_plan *p = (const weight_plan *)w->plan;
-  const job *j = &p->base.job;
-  const region r = region_of(block, work->outputs);
-  const view dy = view_of(w->operands->target, &r);
-  const int64_t size = size_of(j->sum_type), pitch = dy.stride[AXIS_W], lanes = j->vectors->lanes;
-  /* The last vector may run on into the next pixel, where the tensor has one. */
-  const bool readable = p->inputs_are_lanes || work->outputs.count % lanes == 0 ||
-                        (pitch == j->groups * j->outputs * size && pitch >= lanes * size &&
-                         work->block + 1 < p->blocks.total &&
-                         evenly_strided(&w->operands->target, p->blocks.extent, AXIS_N));
-  if (readable && has_lanes(j, &dy) && evenly_strided(&dy, r.count, AXIS_N) &&
-      prefers_gradient_in_place(p, g, pitch)) {
-    g->row = pitch, g->panel_bytes = g->panel * size;
-    return dy.data;
-  }
-  pack_gradient(w, g, block, work->outputs);
-  return w->scratch + p->gradient_at;
-}
 
 static strip find_strip(worker *w, const box *block, const weight_work *work) {
   const weight_plan *p = (const weight_plan *)w->plan;
@@ -164,9 +85,9 @@ static void accumulate(worker *w, const weight_work *work) {
   const job *j = &p->base.job;
   const gemm_kernels *gemm = p->base.gemm;
   const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
-  gradient_layout g = layout_of(p, block.count);
+  gradient_layout g = gradient_layout_of(p, block.count);
   const strip s = find_strip(w, &block, work);
-  const char *gradient = find_gradient(w, &g, &block, work);
+  const char *gradient = find_gradient_panels(w, &g, &block, work);
   const int64_t merged = merged_taps(p, &s, taps);
   offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
   product rows = {.batch = batch,
@@ -204,7 +125,7 @@ static void accumulate(worker *w, const weight_work *work) {
 
 static double cycles(const weight_plan *p) {
   const job *j = &p->base.job;
-  const gradient_layout g = layout_of(p, p->blocks.size);
+  const gradient_layout g = gradient_layout_of(p, p->blocks.size);
   const box taps = largest_box(&p->tiles);
   const int64_t inputs = taps.count[AXIS_INPUTS];
   const strip s = weight_largest_strip(p, inputs);
@@ -218,7 +139,7 @@ static double cycles(const weight_plan *p) {
   call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack, false};
   double source = strip_cycles(j, &s, inputs),
          gradient = weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
-  if (j->type == j->sum_type && !(j->traits & TARGET_PLANAR) && prefers_gradient_in_place(p, &g, 0))
+  if (j->type == j->sum_type && !(j->traits & TARGET_PLANAR) && gradient_is_read_rarely(p))
     gradient = 0;
   if (p->inputs_are_lanes) {
     size.n = size.m, size.m = p->columns.size, size.misaligned = merged > 1;
@@ -231,7 +152,7 @@ static double cycles(const weight_plan *p) {
 
 static void reserve_scratch(weight_plan *p) {
   const job *j = &p->base.job;
-  const gradient_layout g = layout_of(p, p->blocks.size);
+  const gradient_layout g = gradient_layout_of(p, p->blocks.size);
   int64_t *total = &p->base.thread_bytes;
   p->strip_at = reserve(total, weight_largest_strip(p, p->tiles.size[AXIS_INPUTS]).bytes);
   p->gradient_at = reserve(total, ceil_div(p->columns.size, g.panel) * g.panel_bytes);
@@ -243,16 +164,19 @@ static void reserve_scratch(weight_plan *p) {
 /* Under this many inputs, one tap is too short for a register tile to use its rows well. */
 enum { FEW_INPUTS = 32 };
 
+/* The inputs of one GEMM, with those of the taps that merge with them. */
+static int64_t merged_inputs(const job *j, int64_t most) {
+  return min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), most);
+}
+
 /* Where outputs would leave an eighth of the lanes or more unused, inputs may fill them. */
 static void propose_swapped(const job *j, proposals *list) {
   const int64_t lanes = j->vectors->lanes, inputs = even_piece(j->inputs, 256, 16);
   if (8 * j->outputs > 7 * round_up(j->outputs, lanes) || j->inputs <= j->outputs) return;
   int vectors;
-  rank_tile_widths(j, j->vectors->gemm, j->outputs,
-                   min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), inputs),
-                   &vectors, 1);
+  rank_tile_widths(j, j->vectors->gemm, j->outputs, merged_inputs(j, inputs), &vectors, 1);
   /* A block's source is read again for each tap, from L2. */
-  const int64_t growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 9);
+  const int64_t growth = source_growth(j);
   const int64_t pixels =
       clamp64(this_cpu()->l2_bytes / 4 / (inputs * growth * size_of(j->sum_type)), 32, 256);
   propose(list, (config){{vectors, (int)pixels, (int)inputs, (int)j->outputs, least_flat(j), false,
@@ -266,10 +190,10 @@ static const char *propose_direct(const job *j, proposals *list) {
                 taps = min64(taps_of(j), 32);
   const int64_t columns = min64(j->outputs, taps > 1 ? 128 : 256),
                 inputs = clamp64(elements / (columns * taps), 32, 256);
+  const int pixels = (j->inputs < FEW_INPUTS ? MAX_TERMS : MAX_TERMS / 2) * gemm->pack;
   int widths[MAX_VECTORS], proposed = 0;
-  const int ranked = rank_tile_widths(
-      j, gemm, min64(j->inputs * (j->inputs < FEW_INPUTS ? j->axes[AXIS_W].taps : 1), inputs),
-      j->outputs, widths, MAX_VECTORS);
+  const int ranked =
+      rank_tile_widths(j, gemm, merged_inputs(j, inputs), j->outputs, widths, MAX_VECTORS);
   for (int i = 0; i < ranked && proposed < 2; i++) {
     /* A step takes one cache line of the strip however few rows use it, so tiles must be tall. */
     if (gemm->rows[widths[i]] < 6 && j->inputs >= FEW_INPUTS) continue;
@@ -277,9 +201,8 @@ static const char *propose_direct(const job *j, proposals *list) {
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       for (int planar = gemm->pack > 1; planar <= (gemm->pack > 1 || j->traits & SOURCE_PLANAR);
            planar++) {
-        propose(list,
-                (config){{widths[i], (j->inputs < FEW_INPUTS ? 512 : 256) * gemm->pack, (int)inputs,
-                          (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
+        propose(list, (config){{widths[i], pixels, (int)inputs,
+                                (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
       }
     }
   }
@@ -288,7 +211,6 @@ static const char *propose_direct(const job *j, proposals *list) {
 }
 
 static const char *prepare_direct(plan *base) {
-
   static const weight_method method = {accumulate, weight_prefetch_pixels, cycles, reserve_scratch};
   weight_plan *p = (weight_plan *)base;
   const job *j = &base->job;

@@ -48,7 +48,7 @@ static double dotwise_cycles(const tap_plan *p, const int64_t taps[4]) {
 static const char *propose_dotwise(const job *j, proposals *list) {
   if (j->outputs >= j->vectors->lanes || j->inputs <= j->outputs)
     return "output channels would fill the lanes as well as inputs do";
-  const int64_t growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 4);
+  const int64_t growth = source_growth(j);
   const int64_t pixels =
       clamp64(this_cpu()->l2_bytes / 4 / (j->inputs * size_of(j->sum_type) * growth), 56, 1024);
   propose(list, (config){{(int)pixels, block_width(j, pixels)}});

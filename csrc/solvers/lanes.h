@@ -16,7 +16,9 @@ static inline unsigned how_it_slides(const job *j) {
 }
 
 /* Whether pixels of the tensors straddle vectors. */
-static inline bool has_ragged_pixels(const job *j) { return j->groups * j->inputs % j->vectors->lanes; }
+static inline bool has_ragged_pixels(const job *j) {
+  return j->groups * j->inputs % j->vectors->lanes;
+}
 
 /* Where a kernel that reads the tensor itself will be `rows` rows later: the source pixels that
  * no earlier row has touched, and the same pixels of `target`, which is optional. */

@@ -36,17 +36,17 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
                 vectors = ceil_div(p->columns.size, lane_groups_of(j).outputs_per_vector);
   const call_size size = {width, vectors * j->vectors->lanes, volume_of(taps) / taps[AXIS_W],
                           taps[AXIS_W], has_ragged_pixels(j)};
- /* A part of a vector is stored by a slower path. */
- const double parts = p->columns.size % j->vectors->lanes ? 4 * (double)volume_of(p->blocks.size) : 0;
-  return parts + (double)(volume_of(p->blocks.size) / width) * slide_cycles(j, how_it_slides(j), size) *
-         inside_share(&j->axes[AXIS_W]);
+  /* A part of a vector is stored by a slower path. */
+  const double parts =
+      p->columns.size % j->vectors->lanes ? 4 * (double)volume_of(p->blocks.size) : 0;
+  return parts + (double)(volume_of(p->blocks.size) / width) *
+                     slide_cycles(j, how_it_slides(j), size) * inside_share(&j->axes[AXIS_W]);
 }
 
 /* Wide ranges read and write memory in order; narrow ones leave room for more rows. */
 static const char *propose_lanewise(const job *j, proposals *list) {
   if (lanewise_obstacle(j)) return lanewise_obstacle(j);
-  const int64_t unit = lane_groups_of(j).outputs_per_vector,
-                growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 4);
+  const int64_t unit = lane_groups_of(j).outputs_per_vector, growth = source_growth(j);
   for (int64_t most = j->traits & SOURCE_PLANAR ? 64 : 1024; most >= 32; most /= 2) {
     const int64_t columns = even_piece(j->groups * j->outputs, most, unit);
     const int64_t line =

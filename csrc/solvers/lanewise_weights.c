@@ -144,7 +144,8 @@ static void prefetch_lanewise(worker *w, const weight_work *work) {
 static double lanewise_cycles(const weight_plan *p) {
   const job *j = &p->base.job;
   const int64_t width = p->blocks.size[AXIS_W], *taps = p->tiles.size;
-  const call_size size = {taps[AXIS_W], j->vectors->lanes, block_rows(p), width, has_ragged_pixels(j)};
+  const call_size size = {taps[AXIS_W], j->vectors->lanes, block_rows(p), width,
+                          has_ragged_pixels(j)};
   double calls =
       (double)(volume_of(taps) / taps[AXIS_W] * ceil_div(p->columns.size, p->column_unit));
   calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]) *
@@ -168,7 +169,7 @@ static void reserve_lanewise(weight_plan *p) {
 
 static const char *propose_lanewise(const job *j, proposals *list) {
   if (lanewise_obstacle(j)) return lanewise_obstacle(j);
-  const int64_t growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 4);
+  const int64_t growth = source_growth(j);
   const int64_t columns = even_piece(j->groups * j->outputs, j->traits & SOURCE_PLANAR ? 32 : 192,
                                      lane_groups_of(j).outputs_per_vector);
   const int64_t pixels =

@@ -7,7 +7,7 @@ void prefetch_plan(plan *p, bool light) {
   const int64_t l2 = this_cpu()->l2_bytes;
   if (tensor_bytes(&p->job) < (double)l2 * (light ? 8 : 1)) return;
   /* More than this would push out what the kernel is working on. */
-  p->lookahead_lines = l2 / 3 / CACHE_LINE;
+  p->lookahead_lines = min64(l2 / 3 / CACHE_LINE, MAX_LOOKAHEAD_LINES);
   p->lookahead_at = reserve(&p->thread_bytes, p->lookahead_lines * (int64_t)sizeof(char *));
 }
 

@@ -58,7 +58,7 @@ static double rowwise_cycles(const tap_plan *p, const int64_t taps[4]) {
                           taps[axis], true};
   const int64_t calls = volume_of(block) / volume_from(block, axis) * p->columns.size;
   /* The planes of many inputs come from L2. */
- return (j->inputs > 16 ? 1.3 : 1) * (double)calls *
+  return (j->inputs > 16 ? 1.3 : 1) * (double)calls *
          slide_cycles(j, has_rows(j) && slides(&j->axes[AXIS_H]) ? SLIDING : 0, size);
 }
 

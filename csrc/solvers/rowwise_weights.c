@@ -129,8 +129,7 @@ static const char *propose_rowwise(const job *j, proposals *list) {
   const int64_t lanes = j->vectors->lanes, size = size_of(j->sum_type),
                 inputs = min64(j->inputs, MAX_SPANNED_INPUTS);
   const int64_t groups = j->traits & SOURCE_PLANAR ? 1 : clamp64(lanes / inputs, 1, j->groups);
-  const int64_t growth = min64(j->axes[AXIS_H].step * j->axes[AXIS_W].step, 4),
-                outputs = min64(j->outputs, 32);
+  const int64_t growth = source_growth(j), outputs = min64(j->outputs, 32);
   const int64_t pixels =
       clamp64(this_cpu()->l2_bytes / 4 / (groups * (inputs * growth + outputs) * size), 4 * lanes,
               this_cpu()->l1_bytes / 2 / size);

@@ -5,9 +5,8 @@
 #include "cpu.h"
 #include "epilogue.h"
 
-/* The second GEMM's slices: a depth that keeps float32 sums accurate, and about this many columns.
- */
-enum { MATRIX_DEPTH = 512, MATRIX_COLUMNS = 128 };
+/* The second GEMM makes about this many columns at a time. */
+enum { MATRIX_COLUMNS = 128 };
 
 static int64_t channels_of(const job *j) { return j->groups * j->outputs; }
 static int64_t stage_pitch(const job *j) {
@@ -140,7 +139,7 @@ static void multiply_stage(const sink *s, columns outputs, const view *tile) {
   const int64_t size = size_of(j->sum_type), width = panel_of(j, s->plan), depth = channels_of(j);
   const char *matrix =
       s->worker->operands->shared + s->plan->matrix_at + outputs.first * depth * size;
-  for (int64_t done = 0; done < depth; done += MATRIX_DEPTH) {
+  for (int64_t done = 0; done < depth; done += MAX_TERMS) {
     j->vectors->gemm->multiply(&(product){.a = s->target.data + done * size,
                                           .b = matrix + done * width * size,
                                           .c = tile->data,
@@ -148,7 +147,7 @@ static void multiply_stage(const sink *s, columns outputs, const view *tile) {
                                           .count = 1,
                                           .m = volume_of(s->block.count),
                                           .n = outputs.count,
-                                          .depth = min64(depth - done, MATRIX_DEPTH),
+                                          .depth = min64(depth - done, MAX_TERMS),
                                           .a_row = stage_pitch(j),
                                           .a_step = size,
                                           .b_step = width * size,

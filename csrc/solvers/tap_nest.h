@@ -79,10 +79,11 @@ PLAN_FITS(tap_plan);
 
 const char *tap_prepare(tap_plan *p, const tap_settings *settings);
 
-/* Leaves enough rows for the halo to be the smaller part of a strip. */
+/* Leaves enough rows for the halo to be the smaller part of a strip, but does not halve a row. */
 static inline int block_width(const job *j, int64_t pixels) {
-  const int64_t taps = j->axes[AXIS_H].taps;
-  return (int)(taps > 1 ? max64(pixels / min64(2 * taps, 8), 56) : pixels);
+  const int64_t taps = j->axes[AXIS_H].taps, row = positions_of(&j->axes[AXIS_W]);
+  const int64_t width = taps > 1 ? max64(pixels / min64(2 * taps, 8), 56) : pixels;
+  return (int)(row > width && row <= 2 * width && row <= pixels / 4 ? row : width);
 }
 
 /* The job as tap_prepare plans it. */

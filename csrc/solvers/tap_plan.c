@@ -227,7 +227,8 @@ static double estimate(const tap_plan *p) {
   const double packed = (double)weights_of(j),
                packed_bytes = packed * (double)size_of(s->gemm->type);
   /* A shared filter is a phase of its own, and half of it comes from another core's cache. */
- if (s->packing == PACK_SHARED) cycles += 1.15 * pack_cycles(j, packed, false) + (j->traits & FILTER_FROZEN ? 0 : 2000);
+  if (s->packing == PACK_SHARED)
+    cycles += 1.15 * pack_cycles(j, packed, false) + (j->traits & FILTER_FROZEN ? 0 : 2000);
   /* A task's columns of a flipped filter are short pieces of many long rows. */
   if (s->packing == PACK_IN_TASK)
     cycles += (j->flipped ? 3 : 1) * (double)p->blocks.total * pack_cycles(j, packed, true);

@@ -184,9 +184,11 @@ static int64_t choose_splits(const weight_plan *p) {
   const job *j = &p->base.job;
   const int64_t bytes = p->partial_bytes + j->groups * j->outputs * (int64_t)sizeof(double);
   int64_t most = ceil_div(TASKS_WANTED, p->tiles.total * p->columns.total);
+  const bool has_pairs = p->base.gemm && p->base.gemm->pack > 1; /* which multiply faster */
   /* Shorter splits are still better than idle threads. */
-  const int64_t pixels = p->blocks.total * p->block_pixels;
-  const int64_t for_few_threads = min64(4 * pixels / SPLIT_PIXELS, 4 / (p->tiles.total * p->columns.total));
+  const int64_t pixels = p->blocks.total * p->block_pixels / (has_pairs ? 4 : 1);
+  const int64_t for_few_threads =
+      min64(4 * pixels / SPLIT_PIXELS, 4 / (p->tiles.total * p->columns.total));
   most = min64(most, min64(max64(pixels / SPLIT_PIXELS, for_few_threads), p->blocks.total));
   most = min64(most, PARTIAL_BYTES / bytes + 2);
   int64_t splits = 1; /* a power of two divides evenly among most thread counts */
@@ -226,8 +228,10 @@ static void share_among_threads(weight_plan *p) {
       p->tiles = with_inputs(&p->tiles, round_up(inputs / 2, 16));
     else if (cut_columns)
       p->columns = column_grid_of(j, spans_groups, p->columns.size / 2, p->column_unit);
- else if (p->may_cut_taps && task_count(p) < p->base.threads && volume_from(p->tiles.size, AXIS_D) > 1) p->tiles = with_fewer_taps(&p->tiles);
- else return;
+    else if (p->may_cut_taps && task_count(p) < p->base.threads &&
+             volume_from(p->tiles.size, AXIS_D) > 1)
+      p->tiles = with_fewer_taps(&p->tiles);
+    else return;
   }
 }
 

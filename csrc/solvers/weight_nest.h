@@ -48,8 +48,8 @@ struct weight_plan {
   bool taps_outermost;   /* the method needs the tile's inputs to continue from tap to tap */
   bool inputs_are_lanes; /* the tile has adjacent inputs, and not outputs */
   bool whole_inputs;     /* a tile must hold all inputs of a group */
-  bool may_cut_taps; /* the order of a sum does not depend on the box of taps */
- bool may_leak;         /* see exact.h */
+  bool may_cut_taps;     /* the order of a sum does not depend on the box of taps */
+  bool may_leak;         /* see exact.h */
   int64_t multiplies_per_weight; /* in one block, for pacing the prefetches */
   strip_form form;
   int vectors;
