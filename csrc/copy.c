@@ -119,8 +119,7 @@ static void copy_staged(char *const at[MAX_OPERANDS], void *context) {
   }
 }
 
-/* Returns false unless the closest elements of the source are two apart, and enough for a vector.
- */
+/* Returns false unless the source's closest elements are two apart, and enough for a vector. */
 static bool copy_evens(copier *c, loops *nest) {
   const int64_t to_size = size_of(c->move.to_type), from_size = size_of(c->move.from_type);
   const int found = loops_find(nest, FROM, 2 * from_size);

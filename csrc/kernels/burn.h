@@ -1,5 +1,4 @@
-/* A bare multiply-add loop: the limit that benchmarks compare with. Include a vector header first.
- */
+/* A bare multiply-add loop, the limit in benchmarks. Include a vector header first. */
 #pragma once
 
 #include "elements.h"

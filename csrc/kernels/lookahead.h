@@ -30,8 +30,7 @@ INLINE void lookahead_burst(lookahead *list, int64_t multiplies) {
     lookahead_fetch(list, (int64_t)(list->pace * (float)multiplies));
 }
 
-/* The share of a tile that has `turns` turns. What a shallow tile has no turns for comes at once.
- */
+/* The share of a tile that has `turns` turns. What it has no turn for comes at once. */
 INLINE prefetcher lookahead_take(lookahead *list, int64_t turns, int64_t multiplies) {
   static const char *const idle = (const char *)&idle;
   if (!list || list->next >= list->end) return (prefetcher){&idle, 0, 0};

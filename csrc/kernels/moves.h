@@ -3,6 +3,7 @@
 #pragma once
 
 #include "elements.h"
+#include "weave.h"
 
 /* Calls body(m, to_type, from_type) with both types as constants. */
 #ifdef HAS_HALVES
@@ -201,12 +202,15 @@ INLINE int64_t without_thin_edge(int64_t extent) {
   return extent % LANES * 4 < LANES ? extent - extent % LANES : extent;
 }
 
-static void move_transpose(const move *m) {
+static void move_transpose(const move *given) {
+  move rest = *given;
+  weave(&rest);
+  const move *m = &rest;
   move body = *m, below = *m, beside = *m;
   body.rows = without_thin_edge(m->rows), body.cols = without_thin_edge(m->cols);
   WITH_TYPES(transpose_as, &body);
   below.rows -= body.rows, below.to += body.rows * m->to_row, below.from += body.rows * m->from_row;
-  if (below.rows) move_strided(&below);
+  if (below.rows && below.cols) move_strided(&below);
   beside.rows = body.rows, beside.cols -= body.cols;
   beside.to += body.cols * m->to_col, beside.from += body.cols * m->from_col;
   if (beside.rows && beside.cols) move_strided(&beside);

@@ -86,9 +86,13 @@ static double filled(const job *j, int64_t extent) {
 double move_cycles(const job *j, move_size size) {
   const double scalar = 1.2, lane = vector_cycles(j) / j->vectors->lanes;
   const bool transposes = size.from_planar != size.to_planar && size.channels > 1;
+  const bool weaves = size.channels <= 4 && size.channels < j->vectors->lanes && !size.padded &&
+                      size.step == 1 && j->type == j->sum_type && size.width >= j->vectors->lanes;
   double each;
   const bool sparse = size.step > 1 && (size.from_planar || size.channels == 1);
   if (sparse && (size.step > 2 || size.scatters)) each = scalar;
+  else if (transposes && weaves)
+    each = 2 * (double)size.channels * lane + 0.5 * scalar * j->vectors->lanes / (double)size.width;
   else if (transposes)
     each = fmin(scalar, 7 * lane / filled(j, size.width) / filled(j, size.channels));
   else if (size.to_planar || (size.channels == 1 && !size.padded))

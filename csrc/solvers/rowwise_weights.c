@@ -105,10 +105,11 @@ static double rowwise_cycles(const weight_plan *p) {
   const int64_t depth =
       axis == AXIS_H ? p->blocks.size[AXIS_H] : ceil_div(p->blocks.size[AXIS_W], lanes);
   const call_size size = {taps[axis], lanes, block_vectors(p) / depth, depth, true};
-  const double call =
-      slide_cycles(j, (axis == AXIS_H && slides(&j->axes[AXIS_H]) ? SLIDING : 0) | LONG_SUMS,
-                   size) +
-      total_cycles(j) * (double)taps[axis];
+  /* Where nothing slides, each multiply waits for a load that straddles cache lines. */
+  const bool sliding = axis == AXIS_H && slides(&j->axes[AXIS_H]);
+  const double call = (sliding || j->axes[axis].step == 1 ? 1 : 1.25) *
+                          slide_cycles(j, (sliding ? SLIDING : 0) | LONG_SUMS, size) +
+                      total_cycles(j) * (double)taps[axis];
   const strip s = weight_largest_strip(p, weight_source_channels(p));
   return (double)(volume_of(taps) / taps[axis] * p->columns.size) * call +
          strip_cycles(j, &s, s.channels) + weight_gradient_cycles(p, p->blocks.size[AXIS_W], true);

@@ -37,8 +37,7 @@ typedef struct tap_method {
   bool lists_inputs; /* in the batch, where a GEMM takes them as its depth */
 
   void (*multiply)(worker *, const tap_work *);
-  /* Of `multiply` on the largest block and range, for one chunk with this many taps on each axis.
-   */
+  /* Of `multiply` on the largest block and range, for a chunk of this many taps. */
   double (*cycles)(const tap_plan *, const int64_t taps[4]);
 } tap_method;
 

@@ -17,8 +17,7 @@ static const weight_plan *plan_of(const worker *w) { return (const weight_plan *
 
 /* ---- Tiles -------------------------------------------------------------- */
 
-/* Sums lie as dw does but for the outputs, which are lanes: the final transpose then has long
- * lines. */
+/* Sums lie as dw does, but for the lanes: the final transpose then has long lines. */
 static view sums_view(const worker *w, char *data, const int64_t count[4], int64_t pitch) {
   const weight_plan *p = plan_of(w);
   const view *dw = &w->operands->filter;

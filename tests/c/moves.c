@@ -115,6 +115,11 @@ static void sweep(move_case *test, const mover *k, pyconv_dtype to_type, pyconv_
   }
   test(k, 3, 150, to_type, from_type);
   test(k, 150, 3, to_type, from_type);
+  /* Two to four planes have a network of their own, where a case happens to leave no gaps. */
+  for (int64_t pixels = 32; pixels < 56; pixels++) {
+    test(k, 2 + pixels % 3, pixels, to_type, from_type);
+    test(k, pixels, 2 + pixels % 3, to_type, from_type);
+  }
 }
 
 static void pair_case(const mover *k, int64_t rows, int64_t cols, pyconv_dtype to_type,
