@@ -120,8 +120,11 @@ static const char *propose_direct(const job *given, proposals *list) {
   const int64_t l2 = this_cpu()->l2_bytes, size = size_of(gemm->type), fold = tap_fold_factor(j);
   /* A quarter of L2 each for a block's source, for a chunk's weights and for the tile. */
   const int64_t columns = clamp64(l2 / 4 / (chunk_depth(j) * size), 32, 512);
-  const int64_t pixels = clamp64(
-      l2 / 4 / max64(j->inputs * size, min64(j->outputs, columns) * size_of(j->sum_type)), 96, 512);
+  /* A tall filter needs tall blocks, or their strips are mostly halo. */
+  const bool tall = (j->axes[AXIS_H].taps - 1) * j->axes[AXIS_H].dilation >= 8;
+  const int64_t pixels =
+      clamp64(l2 / 4 / max64(j->inputs * size, min64(j->outputs, columns) * size_of(j->sum_type)),
+              96, tall ? 2048 : 512);
   for (int folds = 0; folds <= (fold > 1); folds++) {
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       int widths[2];
