@@ -29,6 +29,8 @@ KINDS = {
     "pointwise": ((2, 67, 5, 7), (37, 67, 1, 1), {}),
     "stem": ((1, 3, 21, 23), (33, 3, 7, 7), {"stride": 2, "padding": 3}),
     "head": ((1, 18, 9, 37), (2, 18, 3, 3), {"padding": 2, "dilation": 2}),
+    "wide head": ((1, 70, 9, 21), (3, 70, 3, 5), {"stride": 2, "padding": 2}),
+    "mostly padding": ((2, 40, 6, 7), (33, 40, 5, 5), {"padding": 4}),
     "one output": ((2, 8, 9, 11), (2, 4, 3, 3), {"groups": 2}),
     "patches": ((1, 3, 13, 17), (20, 3, 4, 4), {"stride": 4}),
     "depthwise": ((2, 21, 9, 19), (21, 1, 3, 3), {"padding": 1, "groups": 21}),
@@ -265,3 +267,18 @@ def test_algorithm_rules_winograd_in_or_out(pass_):
     assert solver_used(problem, pass_, algorithm="auto") == "winograd"
     few = pyconv.Problem((1, 1, 8, 8), (1, 1, 3, 3))
     assert solver_used(few, pass_, algorithm="winograd") == "winograd"
+
+
+@every_isa
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_depthwise_result_too_large_for_the_caches(isa, stride):
+    """It is written by streaming stores, unless its pixels are not whole cache lines."""
+    x = channels_last(noise((1, 48, 340, 331)))
+    w, options = noise((48, 1, 3, 3)), {"stride": stride, "padding": 1, "groups": 48}
+    y = pyconv.conv(x, w, isa=isa, **options)
+    reference.assert_close(y[:, :, :8], reference.conv(x[:, :, :20], w, **options)[:, :, :8])
+    dx = pyconv.conv_backward_data(y, w, x.shape, isa=isa, **options)
+    ragged_y, ragged_dx = (channels_last(nans((1, 49, *a.shape[2:])))[:, 1:] for a in (y, dx))
+    assert_same_bits(pyconv.conv(x, w, isa=isa, out=ragged_y, **options), y)
+    pyconv.conv_backward_data(y, w, x.shape, isa=isa, out=ragged_dx, **options)
+    assert_same_bits(ragged_dx, dx)

@@ -89,6 +89,7 @@ typedef struct lane_product {
 
   /* `slide` only. */
   int64_t tallest; /* of a register tile */
+  bool bypass;     /* C is whole cache lines that are not added to, and need not stay in cache */
 
   /* `slide_long` only: it does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;

@@ -20,6 +20,16 @@ INLINE void slide_tile(const lane_product *call, const slide_place *at, int rows
       slide_entry(&s, shape, p->depth);
     }
   }
+#ifdef HAS_STREAMS
+  if (!scalar && !grouped && call->bypass) {
+    char *c = at->c;
+    UNROLLED for (int i = 0; i < rows; i++, c += p->c_row) {
+      OPAQUE(c);
+      vec_stream(c, s.sums[0][i]);
+    }
+    return;
+  }
+#endif
   slide_store(call, at->c, s.sums[0], rows, at->lanes);
 }
 
@@ -64,4 +74,7 @@ static void slide(const lane_product *call, bool broadcast) {
       if (!broadcast) at.b += at.lanes * size;
     }
   }
+#ifdef HAS_STREAMS
+  if (call->bypass) _mm_sfence();
+#endif
 }

@@ -6,16 +6,36 @@
 
 enum { PIXELS, WIDTH, COLUMNS, ROWS };
 
+/* A target that will have left L3 before anyone reads it need not be fetched to be written.
+ * It must be written once, a line with each store. */
+static bool bypasses_caches(const worker *w, const tap_work *work) {
+  enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
+  const job *j = &w->plan->job;
+  const operands *o = w->operands;
+  const bool is_final = ((const tap_plan *)w->plan)->chunks.total == 1 && !j->matrix_columns &&
+                        !j->activation && !o->bias.data && !o->residual.data;
+  uint64_t offsets =
+      (uintptr_t)work->tile.data | (uint64_t)(work->outputs.count * size_of(j->sum_type));
+  for (int axis = 0; axis < 4; axis++) offsets |= (uint64_t)work->tile.stride[axis];
+  const bool whole_lines =
+      offsets % CACHE_LINE == 0 && j->vectors->lanes * size_of(j->sum_type) == CACHE_LINE;
+  return work->in_place && is_final && whole_lines && is_depthwise(j) && is_memory_bound(j, 0) &&
+         tensor_bytes(j) > L3_SHARE;
+}
+
 static void multiply_lanewise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
   const int64_t size = size_of(j->sum_type), panel = ((const tap_plan *)w->plan)->settings.panel;
   const lane_groups groups = lane_groups_of(j);
+  const bool bypass = bypasses_caches(w, work);
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
   lane_product call = {.groups = is_depthwise(j) ? NULL : &groups,
                        .input_stride = work->weights.stride[AXIS_INPUTS],
-                       .streams = lane_streams_of(j, work->strip, &work->taps,
-                                                  work->in_place ? &work->tile : NULL, 1),
-                       .tallest = w->plan->config.value[ROWS]};
+                       .streams =
+                           lane_streams_of(j, work->strip, &work->taps,
+                                           work->in_place && !bypass ? &work->tile : NULL, 1),
+                       .tallest = w->plan->config.value[ROWS],
+                       .bypass = bypass};
   slide_along_row(&runs, &call);
   product *p = &call.product;
   p->ahead = &w->ahead;

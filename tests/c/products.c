@@ -218,9 +218,40 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
   compare(&t);
 }
 
+/* The same sums, stored past the caches, are the same bits. */
+static void bypass_case(const vector_kernels *vectors, int64_t m) {
+  const pyconv_dtype type = vectors->gemm->type;
+  const int64_t row = between(1, 3) * CACHE_LINE, depth = between(1, 5);
+  lane_product call = {{.a = operand_of(type, (m + depth) * row).memory,
+                        .b = operand_of(type, depth * row).memory,
+                        .batch = &(offset_pair){0, 0},
+                        .count = 1,
+                        .m = m,
+                        .n = row / size_of(type),
+                        .depth = depth,
+                        .a_row = row,
+                        .a_step = row,
+                        .b_step = row,
+                        .c_row = row},
+                       WHOLE_WINDOW,
+                       .tallest = m};
+  char *results[2];
+  for (int bypass = 0; bypass < 2; bypass++) {
+    char *room = guarded(m * row + CACHE_LINE, UNTOUCHED);
+    call.product.c = results[bypass] = room + -(uintptr_t)room % CACHE_LINE, call.bypass = bypass;
+    vectors->slide(&call, false);
+  }
+  CHECK(!memcmp(results[0], results[1], (size_t)(m * row)), "C differs from the usual stores");
+}
+
 void test_slide(const char *name, const vector_kernels *vectors) {
   const int64_t lanes = vectors->lanes, turns = max64(lanes, 8);
   uint64_t seed = 0;
+  for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
+    begin_case(seed++);
+    describe("%s slide past the caches, %" PRId64 " rows", name, m);
+    bypass_case(vectors, m);
+  }
   for (slide_kind kind = VECTOR; kind < SLIDE_KINDS; kind++) {
     const bool takes_groups = kind == VECTOR || kind == LONG;
     for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {

@@ -8,6 +8,7 @@
 #define REAL_TYPE PYCONV_FLOAT32
 #define LANES 16
 #define REGISTERS 32
+#define HAS_STREAMS
 #define HAS_HALVES
 
 typedef float real;
@@ -24,6 +25,7 @@ INLINE vec vec_max(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE vec vec_min(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec vec_load(const void *p) { return _mm512_loadu_ps(p); }
 INLINE void vec_store(void *p, vec v) { _mm512_storeu_ps(p, v); }
+INLINE void vec_stream(void *p, vec v) { _mm512_stream_ps(p, v); }
 INLINE vec vec_load_part(const void *p, int n) { return _mm512_maskz_loadu_ps(first_lanes(n), p); }
 INLINE void vec_store_part(void *p, vec v, int n) { _mm512_mask_storeu_ps(p, first_lanes(n), v); }
 

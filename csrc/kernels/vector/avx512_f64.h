@@ -8,6 +8,7 @@
 #define REAL_TYPE PYCONV_FLOAT64
 #define LANES 8
 #define REGISTERS 32
+#define HAS_STREAMS
 
 typedef double real;
 typedef real vec __attribute__((vector_size(64)));
@@ -22,6 +23,7 @@ INLINE vec vec_max(vec a, vec b) { return _mm512_max_pd(a, b); }
 INLINE vec vec_min(vec a, vec b) { return _mm512_min_pd(a, b); }
 INLINE vec vec_load(const void *p) { return _mm512_loadu_pd(p); }
 INLINE void vec_store(void *p, vec v) { _mm512_storeu_pd(p, v); }
+INLINE void vec_stream(void *p, vec v) { _mm512_stream_pd(p, v); }
 INLINE vec vec_load_part(const void *p, int n) { return _mm512_maskz_loadu_pd(first_lanes(n), p); }
 INLINE void vec_store_part(void *p, vec v, int n) { _mm512_mask_storeu_pd(p, first_lanes(n), v); }
 

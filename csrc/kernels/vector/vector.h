@@ -14,6 +14,7 @@
  *   vec_transpose            LANES vectors, in place
  *
  * A macro vec_accumulate_from(pointer, b, sum), which broadcasts as well, is optional.
+ * So are HAS_STREAMS and vec_stream, which stores a whole cache line past the caches.
  *
  * float32 headers add `words` (LANES unsigned 32-bit integers) and
  *
