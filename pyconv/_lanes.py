@@ -8,15 +8,22 @@ its `doubts`. Spare lanes hold zeros, so any other value in the last lanes prove
 """
 
 from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
-from ._dtypes import Array
 from ._geometry import Geometry
 
 # The operands that have each kind of channels. The filter comes first: it is the quicker to read.
 _WITNESSES = {"input": ("weight", "input"), "output": ("weight", "grad_output")}
 
 
-def _last_lanes(g: Geometry, side: str, slot: str, array: Array) -> Iterator[Array]:
+class Values(Protocol):
+    """A NumPy array or a PyTorch tensor."""
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+    def any(self) -> Any: ...
+
+
+def _last_lanes(g: Geometry, side: str, slot: str, array: Values) -> Iterator[Values]:
     """Those that would be spare if each group had one channel fewer."""
     layout, (first, second, *_) = g.layout_of(slot), g.sizes_of(slot)
     if slot != "weight":
@@ -28,7 +35,7 @@ def _last_lanes(g: Geometry, side: str, slot: str, array: Array) -> Iterator[Arr
     return (array[layout.index_of(letter, lane)] for lane in lanes)
 
 
-def is_proven(g: Geometry, side: str, operands: Mapping[str, Array]) -> bool:
+def is_proven(g: Geometry, side: str, operands: Mapping[str, Values]) -> bool:
     """Whether the operands, by slot, show that a doubtful count is right.
 
     If they do not, it is an error, unless they are all zeros and the count cannot matter.

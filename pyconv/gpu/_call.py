@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._signature import SIGNATURES, remember
+from .._lanes import is_proven
+from .._signature import OPERAND_SLOTS, SIGNATURES, remember
 from ._launch import Plan, Tensors
 from ._signature import DTYPES, Signature, check_dtype, signature_of
 
@@ -113,6 +114,9 @@ def call(
     tensors = _present(arguments)
     _promote(tensors, options[0])
     signature = signature_for(pass_, tensors, shape, options)
+    for side in signature.geometry.doubts:
+        operands = {OPERAND_SLOTS[name]: tensors[name] for name in OPERAND_SLOTS.keys() & tensors}
+        is_proven(signature.geometry, side, operands)
     if "out" in tensors:
         _check_apart(tensors["out"], tensors)
         torch.autograd.graph.increment_version(tensors["out"])

@@ -89,6 +89,21 @@ def test_layouts(layout, out_layout, filter_layout, groups):
         assert_close(getattr(gpu, name)(*tensors, *rest, out=out, **options), want)
 
 
+@pytest.mark.parametrize("channels", [12, 16])
+def test_groups_never_take_spare_lanes_for_channels(channels):
+    """In blocks of 16, both layers have the same shapes."""
+    x, w = exact(random(1, channels, 4, 4)), exact(random(16, channels // 4, 3, 3))
+    options = {"groups": 4, "layout": "NCHW16c", "filter_layout": "OIHW4i"}
+    blocked = pyconv.reorder(x, "NCHW", "NCHW16c"), pyconv.reorder(w, "OIHW", "OIHW4i")
+    tensors = [torch.tensor(each, dtype=torch.float32, device=DEVICE) for each in blocked]
+    if channels == 16:
+        want = pyconv.reorder(reference.conv(x, w, groups=4), "NCHW", "NCHW16c")
+        assert_close(gpu.conv(*tensors, **options), want)
+    else:
+        with pytest.raises(ValueError, match="true number of input channels"):
+            gpu.conv(*tensors, **options)
+
+
 def test_bare_signal():
     x, w = random(30), random(4)
     assert_close(gpu.conv(x, w), np.correlate(exact(x), exact(w)))
