@@ -86,6 +86,17 @@ int64_t plan_scratch_bytes(const plan *p) {
   return CACHE_LINE + p->shared_bytes + p->threads * p->thread_bytes;
 }
 
+/* From start to end, with tasks as equal as they are meant to be. */
+static double plan_cycles(const plan *p) {
+  enum { TEAM_CYCLES = 5000 };
+  double cycles = p->threads > 1 ? TEAM_CYCLES : 0;
+  for (const phase *each = p->phases; each < p->phases + p->phase_count; each++) {
+    if (each->tasks)
+      cycles += each->cycles / (double)each->tasks * (double)ceil_div(each->tasks, p->threads);
+  }
+  return cycles;
+}
+
 static const char *prepare(const job *j, const choice *c, int threads, any_plan *made) {
   memset(made, 0, sizeof *made);
   plan *p = &made->plan;
@@ -122,6 +133,9 @@ static bool needs_asking_for(const solver *s, const job *j) {
   return s->winograd && min64(j->inputs, j->outputs) < 8;
 }
 
+/* The choice fixes the bits, so it cannot follow the real number of threads. */
+enum { TYPICAL_THREADS = 2 };
+
 static pyconv_status cheapest(const job *j, const preferences *allowed, choice *best) {
   const char *winograd_reason = "";
   double least = 0;
@@ -134,8 +148,11 @@ static pyconv_status cheapest(const job *j, const preferences *allowed, choice *
     for (int i = 0; i < list.count; i++) {
       any_plan trial;
       if ((reason = prepare(j, &(choice){s, list.config[i]}, 1, &trial))) continue;
-      if (!best->solver || trial.plan.cycles < least)
-        *best = (choice){s, trial.plan.config}, least = trial.plan.cycles;
+      const choice c = {s, trial.plan.config};
+      double cycles = plan_cycles(&trial.plan);
+      if (best->solver && cycles >= TYPICAL_THREADS * least) continue;
+      if (!prepare(j, &c, TYPICAL_THREADS, &trial)) cycles = plan_cycles(&trial.plan);
+      if (!best->solver || cycles < least) *best = c, least = cycles;
     }
     if (s->winograd && reason) winograd_reason = reason;
   }
@@ -169,7 +186,7 @@ void describe_plan(const plan *p, pyconv_plan_info *info) {
                              .isa = p->job.isa->name,
                              .scratch_bytes = (size_t)plan_scratch_bytes(p),
                              .threads = p->threads,
-                             .cycles = p->cycles};
+                             .cycles = plan_cycles(p)};
   print_config(p->solver, &p->config, info->config, sizeof info->config);
   for (int i = 0; i < p->phase_count; i++)
     info->tasks += p->phases[i].when == ALWAYS ? p->phases[i].tasks : 0;

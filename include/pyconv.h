@@ -201,7 +201,7 @@ typedef struct pyconv_plan_info {
   size_t scratch_bytes;
   int threads;
   int64_t tasks;
-  double cycles; /* the cost model's estimate on one core: for ranking only */
+  double cycles; /* the cost model's estimate, from start to end: for ranking only */
   int64_t reserved[4];
 } pyconv_plan_info;
 

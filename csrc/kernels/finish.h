@@ -32,5 +32,6 @@ static void finish_lines(const finish *f) {
   const bool all_real = f->to_type == REAL_TYPE && (!f->addend || f->addend_type == REAL_TYPE);
   if (all_real && f->activation == PYCONV_IDENTITY) finish_as(*f, PYCONV_IDENTITY, true);
   else if (all_real && f->activation == PYCONV_RELU) finish_as(*f, PYCONV_RELU, true);
+  else if (all_real && f->activation == PYCONV_RELU6) finish_as(*f, PYCONV_RELU6, true);
   else finish_as(*f, f->activation, false);
 }

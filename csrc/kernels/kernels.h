@@ -56,6 +56,13 @@ typedef struct gemm_kernels {
   void (*enter)(void), (*leave)(void); /* optional: around a thread's share of an execution */
 } gemm_kernels;
 
+/* The simplest epilogues, which some kernels apply as they store. All are of the sum type. */
+typedef struct fusion {
+  const char *bias;             /* optional */
+  int64_t addend;               /* how far from each result its addend lies; 0 for none */
+  pyconv_activation activation; /* none, ReLU or ReLU6 */
+} fusion;
+
 /* How small groups of channels share a vector: lane j of C takes from lane index[j] + input of A,
  * for each of a group's inputs. */
 typedef struct lane_groups {
@@ -90,12 +97,12 @@ typedef struct lane_product {
   /* `slide` only. */
   int64_t tallest; /* of a register tile */
   bool bypass;     /* C is whole cache lines that are not added to, and need not stay in cache */
+  const fusion *fusion; /* optional, where C is not added to; a broadcast has one bias */
 
   /* `slide_long` only: it does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;
   const uint64_t
       *present; /* for each t, a bit for each line whose A_t is not zero; optional for one line */
-
 } lane_product;
 
 #define WHOLE_WINDOW .window_start = -((int64_t)1 << 61), .window_bytes = (int64_t)1 << 62
@@ -109,13 +116,6 @@ typedef enum transform_kind {
   TRANSFORM_OUTPUT,   /* A^T: `points` values to `terms` outputs */
   TRANSFORM_TAPS      /* G^T: `points` values to `terms` tap gradients */
 } transform_kind;
-
-/* The simplest epilogues, which TRANSFORM_OUTPUT applies as it stores. All are of the sum type. */
-typedef struct fusion {
-  const char *bias; /* optional */
-  int64_t addend;   /* how far from each result its addend lies; 0 for none */
-  bool relu;
-} fusion;
 
 /* One 2D tile of each of `channels` adjacent channels. Reads whole vectors. */
 typedef struct transform {

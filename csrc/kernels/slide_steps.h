@@ -68,7 +68,7 @@ INLINE void slide_start(slide_state *s, slide_shape shape, const lane_product *c
   const product *p = &call->product;
   s->a_row = p->a_row, s->a_step = p->a_step, s->a_line = call->a_line, s->b_step = p->b_step;
   s->window_bytes = (uint64_t)call->window_bytes;
-  s->a_lanes = at->a_lanes, s->b_lanes = shape.grouped ? at->lanes : s->a_lanes;
+  s->a_lanes = at->a_lanes, s->b_lanes = at->lanes;
   s->whole_bytes = s->a_lanes == LANES ? s->window_bytes : 0;
   UNROLLED for (int i = 0; i < shape.lines * shape.sets; i++) {
     UNROLLED for (int row = 0; row < shape.rows; row++) s->sums[i][row] = vec_zero();
@@ -97,7 +97,7 @@ INLINE void slide_steps(slide_state *s, slide_shape shape, int taps, int first_s
   vec b[SLIDE_TAPS];
   UNROLLED for (int j = 0; j < taps; j++, s->b += s->b_step) {
     b[j] = shape.scalar ? vec_broadcast(s->b)
-           : edge       ? vec_load_part(s->b, s->b_lanes)
+           : edge       ? vec_load_part(s->b, shape.grouped ? s->b_lanes : s->a_lanes)
                         : vec_load(s->b);
   }
   uint64_t window = s->window;
@@ -115,6 +115,7 @@ INLINE void slide_taps(slide_state *s, slide_shape shape, int taps, int first_se
   OPAQUE(s->b_step);
   OPAQUE(s->at);
   OPAQUE(s->b);
+  if (REGISTERS == 16 && shape.rows == SLIDE_ROWS) OPAQUE(s->a_lanes); /* and so is a mask */
   if (shape.lines > 1) {
     OPAQUE(s->present);
     OPAQUE(s->window);

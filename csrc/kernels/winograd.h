@@ -2,6 +2,7 @@
  * Lanes are channels, so nothing is shuffled. Include a vector header first. */
 #pragma once
 
+#include "fusion.h"
 #include "winograd_points.h"
 
 INLINE bool from_points(transform_kind kind) { return kind >= TRANSFORM_OUTPUT; }
@@ -30,22 +31,8 @@ typedef struct transform_state {
   vec middle[MAX_POINTS][MAX_POINTS];
   vec poison; /* zero while every output is finite */
   bool fused;
-  vec bias, floor;
-  int64_t addend;
+  fuser fuser;
 } transform_state;
-
-/* Adding minus zero changes no bit, and nothing is below minus infinity. */
-INLINE void start_fusion(const transform *t, transform_state *s, int64_t at) {
-  const fusion *f = t->fusion;
-  s->bias = f->bias ? load_reals(f->bias + at, s->lanes) : vec_splat((real)-0.0);
-  s->floor = vec_splat(f->relu ? 0 : -(real)__builtin_inf()), s->addend = f->addend;
-}
-
-INLINE vec fuse(const transform_state *s, vec sum, const char *to) {
-  sum += s->bias;
-  if (s->addend) sum += load_reals((const char *)((uintptr_t)to + (uintptr_t)s->addend), s->lanes);
-  return vec_max(s->floor, sum);
-}
 
 INLINE void transform_columns(const transform *t, transform_state *s, transform_kind kind,
                               int points, int terms) {
@@ -79,7 +66,7 @@ INLINE void transform_rows(const transform *t, transform_state *s, transform_kin
       char *to = row + j * across;
       if (!from_points(kind)) vec_store(to, out[j]);
       else if (j < s->keep) {
-        put_reals(to, s->fused ? fuse(s, out[j], to) : out[j], s->lanes, add);
+        put_reals(to, s->fused ? fuse(&s->fuser, out[j], to, s->lanes) : out[j], s->lanes, add);
         poison = add_poison(poison, out[j]);
       }
     }
@@ -116,7 +103,7 @@ INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, 
     s.from = t->from + at, s.to = t->to + at, s.lanes = LANES;
     s.columns = values_in(kind, 6, terms), s.rows = s.keep = values_out(kind, 6, terms);
     transform_columns(t, &s, kind, 6, terms);
-    if (fused) start_fusion(t, &s, at);
+    if (fused) s.fuser = fuser_of(t->fusion, at, s.lanes, false);
     transform_rows(t, &s, kind, 6, terms);
   }
   return kind != TRANSFORM_OUTPUT || lanes_are_zero(s.poison, LANES);
@@ -157,12 +144,12 @@ INLINE bool transform_as(const transform *t, transform_kind kind) {
   __asm__("" : "=m"(s.middle));
   s.columns = values_in(kind, t->points[1], t->terms[1]);
   s.rows = from_points(kind) ? t->keep[0] : t->points[0], s.keep = t->keep[1], s.absent = absent;
-  s.fused = fused, s.bias = s.floor = vec_zero(), s.addend = 0;
+  s.fused = fused, s.fuser = (fuser){0};
   for (; done < t->channels; done += LANES) {
     s.from = t->from + done * (int64_t)sizeof(real), s.to = t->to + done * (int64_t)sizeof(real);
     s.lanes = (int)min64(t->channels - done, LANES), s.poison = vec_zero();
     transform_axis(t, &s, 0, kind);
-    if (fused) start_fusion(t, &s, done * (int64_t)sizeof(real));
+    if (fused) s.fuser = fuser_of(t->fusion, done * (int64_t)sizeof(real), s.lanes, false);
     transform_axis(t, &s, 1, kind);
     if (kind == TRANSFORM_OUTPUT) finite &= lanes_are_zero(s.poison, s.lanes);
   }

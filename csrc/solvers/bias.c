@@ -154,10 +154,11 @@ static const char *propose_sums(const job *j, proposals *list) {
 
 static const char *prepare_sums(plan *p) {
   bias_plan *b = &((sums_plan *)p)->bias;
-  add_phase(p, sum_task, bias_plan_sums(p, b), ALWAYS);
-  add_phase(p, store_task, bias_store_tasks(b), ALWAYS);
-  p->cycles = 0.3 * (double)volume_of(b->blocks.extent) * (double)b->channels;
-  limit_threads(p);
+  const int64_t tasks = bias_plan_sums(p, b);
+  const double cycles = 0.3 * (double)volume_of(b->blocks.extent) * (double)b->channels;
+  add_phase(p, sum_task, tasks, ALWAYS, cycles);
+  add_phase(p, store_task, bias_store_tasks(b), ALWAYS, 0);
+  limit_threads(p, cycles);
   return NULL;
 }
 

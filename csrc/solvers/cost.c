@@ -124,9 +124,8 @@ double far_cycles(double bytes) { return bytes / FAR_BYTES_PER_CYCLE; }
 double pack_cycles(const job *j, double packed_elements, bool kept_in_cache) {
   if (j->traits & FILTER_FROZEN) return 0;
   const double bytes = packed_elements * (double)size_of(j->sum_type);
-  const bool travels = !kept_in_cache && bytes > (double)this_cpu()->l2_bytes;
-  return 0.6 * (double)weights_of(j) +
-         (travels ? (bytes > 8 * MIB ? 2 : 1) * far_cycles(bytes) : 0);
+  const bool is_near = bytes > (double)this_cpu()->l2_bytes && bytes <= 8 * MIB;
+  return 0.6 * (double)weights_of(j) + (kept_in_cache ? 0 : (is_near ? 1 : 2) * far_cycles(bytes));
 }
 
 int rank_tile_widths(const job *j, const gemm_kernels *gemm, int64_t rows, int64_t outputs,

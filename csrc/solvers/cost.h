@@ -34,7 +34,8 @@ typedef struct move_size {
 double move_cycles(const job *j, move_size size);
 double strip_cycles(const job *j, const strip *s, int64_t channels);
 
-/* Packing the whole filter once. A copy too large for L2 also travels out and back. */
+/* Packing the whole filter once. A shared copy also travels: to L3, or
+ * more slowly to memory or from one core's L2 to another's. */
 double pack_cycles(const job *j, double packed_elements, bool kept_in_cache);
 
 /* Reading this many bytes that are not in L2. */

@@ -42,7 +42,9 @@ static double dotwise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const call_size size = {width, lanes, vectors * taps[AXIS_D] * taps[AXIS_H], taps[AXIS_W], false};
   const double row = slide_cycles(j, slides(&j->axes[AXIS_W]) ? SLIDING : 0, size) +
                      (double)(calls * width) * total_cycles(j);
-  return (double)(volume_of(p->blocks.size) / width * p->columns.size) * row;
+  /* Each output passes over the source again, and long pixels share few sets of L1. */
+  const double crowding = j->traits & SOURCE_PLANAR || j->groups * j->inputs < 256 ? 1 : 1.5;
+  return crowding * (double)(volume_of(p->blocks.size) / width * p->columns.size) * row;
 }
 
 static const char *propose_dotwise(const job *j, proposals *list) {

@@ -11,21 +11,18 @@ enum { PIXELS, WIDTH, COLUMNS, ROWS };
 static bool bypasses_caches(const worker *w, const tap_work *work) {
   enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
   const job *j = &w->plan->job;
-  const operands *o = w->operands;
-  const bool is_final = ((const tap_plan *)w->plan)->chunks.total == 1 && !j->matrix_columns &&
-                        !j->activation && !o->bias.data && !o->residual.data;
   uint64_t offsets =
       (uintptr_t)work->tile.data | (uint64_t)(work->outputs.count * size_of(j->sum_type));
   for (int axis = 0; axis < 4; axis++) offsets |= (uint64_t)work->tile.stride[axis];
   const bool whole_lines =
       offsets % CACHE_LINE == 0 && j->vectors->lanes * size_of(j->sum_type) == CACHE_LINE;
-  return work->in_place && is_final && whole_lines && is_depthwise(j) && is_memory_bound(j, 0) &&
+  return work->is_final && whole_lines && is_depthwise(j) && is_memory_bound(j, 0) &&
          tensor_bytes(j) > L3_SHARE;
 }
 
 static void multiply_lanewise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
-  const int64_t size = size_of(j->sum_type), panel = ((const tap_plan *)w->plan)->settings.panel;
+
   const lane_groups groups = lane_groups_of(j);
   const bool bypass = bypasses_caches(w, work);
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
@@ -35,18 +32,15 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
                            lane_streams_of(j, work->strip, &work->taps,
                                            work->in_place && !bypass ? &work->tile : NULL, 1),
                        .tallest = w->plan->config.value[ROWS],
-                       .bypass = bypass};
+                       .bypass = bypass,
+                       .fusion = work->fusion};
+
   slide_along_row(&runs, &call);
   product *p = &call.product;
-  p->ahead = &w->ahead;
+  p->b = work->weights.data, p->n = work->outputs.count, p->ahead = &w->ahead;
   while (next_run(&runs)) {
-    for (int64_t done = 0; done < work->outputs.count; done += panel) {
-      p->a = runs.source + done / j->outputs * j->inputs * size;
-      p->b = work->weights.data + done / panel * work->panel_bytes;
-      p->c = runs.target + done * size;
-      p->count = runs.count, p->n = min64(work->outputs.count - done, panel);
-      j->vectors->slide(&call, false);
-    }
+    p->a = runs.source, p->c = runs.target, p->count = runs.count;
+    j->vectors->slide(&call, false);
   }
 }
 
@@ -59,8 +53,13 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
   /* A part of a vector is stored by a slower path. */
   const double parts =
       p->columns.size % j->vectors->lanes ? 4 * (double)volume_of(p->blocks.size) : 0;
-  return parts + (double)(volume_of(p->blocks.size) / width) *
-                     slide_cycles(j, how_it_slides(j), size) * inside_share(&j->axes[AXIS_W]);
+  /* Memory delivers the lines on either side of a pixel's range too. */
+  const bool skips = p->columns.parts > 1 && !(j->traits & SOURCE_PLANAR) && is_memory_bound(j, 0);
+  const double wasted =
+      (double)(skips * volume_of(p->blocks.size) * source_growth(j)) * far_cycles(CACHE_LINE);
+  return parts + wasted +
+         (double)(volume_of(p->blocks.size) / width) * 0.9 *
+             slide_cycles(j, how_it_slides(j), size) * inside_share(&j->axes[AXIS_W]);
 }
 
 /* Wide ranges read and write memory in order; narrow ones leave room for more rows. */
@@ -69,8 +68,9 @@ static const char *propose_lanewise(const job *j, proposals *list) {
   const int64_t unit = lane_groups_of(j).outputs_per_vector, growth = source_growth(j);
   for (int64_t most = j->traits & SOURCE_PLANAR ? 64 : 1024; most >= 32; most /= 2) {
     const int64_t columns = even_piece(j->groups * j->outputs, most, unit);
+    const int64_t staged = j->matrix_columns && !(j->traits & SOURCE_PLANAR) ? columns : 0;
     const int64_t line =
-        max64(columns / j->outputs * j->inputs * growth, columns) * size_of(j->sum_type);
+        (max64(columns / j->outputs * j->inputs * growth, columns) + staged) * size_of(j->sum_type);
     const int64_t pixels = max64(this_cpu()->l2_bytes / 4 / line, 16);
     propose(list, (config){{(int)pixels, block_width(j, pixels), (int)columns,
                             is_memory_bound(j, columns) ? 7 : j->vectors->slide_rows}});
@@ -81,6 +81,7 @@ static const char *propose_lanewise(const job *j, proposals *list) {
 static const char *prepare_lanewise(plan *p) {
   static const tap_method method = {.spans_groups = true,
                                     .streams = true,
+                                    .fuses = true,
                                     .multiply = multiply_lanewise,
                                     .cycles = lanewise_cycles};
   const int *value = p->config.value;

@@ -26,6 +26,7 @@ static void multiply_rowwise(worker *w, const tap_work *work) {
   tap_runs runs = tap_runs_of(w, work, has_rows(j) ? AXIS_H : AXIS_W);
   list_inputs(&runs, work->taps.count[AXIS_INPUTS],
               (offset_pair){source->stride[AXIS_C], work->weights.stride[AXIS_INPUTS]});
+  fusion of_one = work->fusion ? *work->fusion : (fusion){0};
   lane_product call = {.product = {.batch = runs.batch,
                                    .m = work->block.count[AXIS_H],
                                    .n = work->block.count[AXIS_W],
@@ -33,7 +34,8 @@ static void multiply_rowwise(worker *w, const tap_work *work) {
                                    .c_row = work->tile.stride[AXIS_H],
                                    .add = work->add,
                                    .ahead = &w->ahead},
-                       .tallest = j->vectors->slide_rows};
+                       .tallest = j->vectors->slide_rows,
+                       .fusion = work->fusion ? &of_one : NULL};
   product *p = &call.product;
   slide_along(&runs, runs.run_axis, p);
   while (next_run(&runs)) {
@@ -43,6 +45,7 @@ static void multiply_rowwise(worker *w, const tap_work *work) {
       p->b = work->weights.data + k / panel * work->panel_bytes +
              k % panel * work->weights.stride[AXIS_OUTPUTS];
       p->c = runs.target + k * work->tile.stride[AXIS_C], p->count = runs.count;
+      if (of_one.bias) of_one.bias = work->fusion->bias + k * size_of(j->sum_type);
       if (has_rows(j)) j->vectors->slide(&call, true);
       else slide_row(j, call);
     }
@@ -80,6 +83,7 @@ static const char *propose_rowwise(const job *j, proposals *list) {
 static const char *prepare_rowwise(plan *p) {
   static const tap_method method = {.planar = true,
                                     .spans_groups = true,
+                                    .fuses = true,
                                     .lists_inputs = true,
                                     .multiply = multiply_rowwise,
                                     .cycles = rowwise_cycles};

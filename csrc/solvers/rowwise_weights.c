@@ -107,9 +107,9 @@ static double rowwise_cycles(const weight_plan *p) {
   const call_size size = {taps[axis], lanes, block_vectors(p) / depth, depth, true};
   /* Where nothing slides, each multiply waits for a load that straddles cache lines. */
   const bool sliding = axis == AXIS_H && slides(&j->axes[AXIS_H]);
-  const double call = (sliding || j->axes[axis].step == 1 ? 1 : 1.25) *
-                          slide_cycles(j, (sliding ? SLIDING : 0) | LONG_SUMS, size) +
-                      total_cycles(j) * (double)taps[axis];
+  const double call =
+      (sliding ? 1 : 1.3) * slide_cycles(j, (sliding ? SLIDING : 0) | LONG_SUMS, size) +
+      total_cycles(j) * (double)taps[axis];
   const strip s = weight_largest_strip(p, weight_source_channels(p));
   return (double)(volume_of(taps) / taps[axis] * p->columns.size) * call +
          strip_cycles(j, &s, s.channels) + weight_gradient_cycles(p, p->blocks.size[AXIS_W], true);

@@ -25,23 +25,32 @@ int64_t sink_pixel_limit(const job *j) {
   return max64(this_cpu()->l2_bytes / 3 / pitch, 1);
 }
 
-double sink_reserve(plan *p, sink_plan *s, int64_t pixels, int64_t columns) {
+static int best_vectors(const job *j, int64_t pixels) {
+  int vectors;
+  rank_tile_widths(j, j->vectors->gemm, pixels, j->matrix_columns, &vectors, 1);
+  return vectors;
+}
+
+double sink_cycles(const job *j, int64_t pixels) {
+  if (!j->matrix_columns) return 0;
+  return gemm_cycles(j, j->vectors->gemm, best_vectors(j, pixels),
+                     (call_size){pixels, j->matrix_columns, 1, channels_of(j), false});
+}
+
+void sink_reserve(plan *p, sink_plan *s, int64_t pixels, int64_t columns) {
   const job *j = &p->job;
   const int64_t size = size_of(j->sum_type);
-  double cycles = 0;
+
   s->bias_at = reserve(&p->thread_bytes, columns * size);
   if (j->matrix_columns) {
-    rank_tile_widths(j, j->vectors->gemm, pixels, j->matrix_columns, &s->vectors, 1);
+    s->vectors = best_vectors(j, pixels);
     s->stage_at = reserve(&p->thread_bytes, pixels * stage_pitch(j));
     s->product_at = reserve(&p->thread_bytes, pixels * slice_of(j, s) * size);
     s->matrix_at = reserve(&p->shared_bytes,
                            round_up(j->matrix_columns, panel_of(j, s)) * channels_of(j) * size);
     columns = max64(columns, slice_of(j, s));
-    cycles = gemm_cycles(j, j->vectors->gemm, s->vectors,
-                         (call_size){pixels, j->matrix_columns, 1, channels_of(j), false});
   }
   s->staging_at = reserve(&p->thread_bytes, pixels * columns * size);
-  return cycles;
 }
 
 /* ---- The epilogue ------------------------------------------------------- */
@@ -86,17 +95,27 @@ static view gather_bias(const sink *s, columns channels) {
   return bias;
 }
 
-bool sink_fusion(const sink *s, columns channels, fusion *f) {
+static bool lies_like_target(const sink *s, const view *v) {
+  return v->type == s->target.type && !is_blocked(v) &&
+         !memcmp(v->stride, s->target.stride, sizeof v->stride);
+}
+
+bool sink_fusion(const sink *s, columns channels, bool in_place, fusion *f) {
   const job *j = &s->worker->plan->job;
-  const view *bias = &s->worker->operands->bias, *residual = &s->worker->operands->residual;
-  const bool relu = j->activation == PYCONV_RELU;
-  if (j->activation ? !relu : !bias->data && !residual->data) return false;
-  if (residual->data && (j->matrix_columns || !has_lanes(j, residual) ||
-                         memcmp(residual->stride, s->target.stride, sizeof residual->stride)))
+  const operands *o = s->worker->operands;
+  const bool clamps = j->activation == PYCONV_RELU || j->activation == PYCONV_RELU6;
+  if (!sink_has_epilogue(s) || (j->activation && !clamps) || o->accumulate) return false;
+  if (o->residual.data && (!in_place || j->matrix_columns || !lies_like_target(s, &o->residual)))
     return false;
-  *f = (fusion){.bias = gather_bias(s, channels).data, .relu = relu};
-  if (residual->data) f->addend = (int64_t)((uintptr_t)residual->data - (uintptr_t)s->target.data);
+  *f = (fusion){.bias = gather_bias(s, channels).data, .activation = j->activation};
+  if (o->residual.data)
+    f->addend = (int64_t)((uintptr_t)o->residual.data - (uintptr_t)s->target.data);
   return true;
+}
+
+void sink_copy(const sink *s, const region *r, const view *tile) {
+  const view to = sink_view(s, r);
+  if (to.data != tile->data) copy_region(s->worker->plan->job.isa, &to, tile, r->count);
 }
 
 void sink_store(const sink *s, const region *r, const view *tile) {

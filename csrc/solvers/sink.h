@@ -15,9 +15,11 @@ typedef struct sink_plan {
   int vectors;                  /* of the matrix's panels */
 } sink_plan;
 
-/* For tiles of up to `pixels` by `columns`, in blocks of as many pixels. Returns the cycles that a
- * matrix adds. */
-double sink_reserve(plan *p, sink_plan *s, int64_t pixels, int64_t columns);
+/* What a matrix adds to a block. */
+double sink_cycles(const job *j, int64_t pixels);
+
+/* For tiles of up to `pixels` by `columns`, in blocks of as many pixels. */
+void sink_reserve(plan *p, sink_plan *s, int64_t pixels, int64_t columns);
 
 /* The most pixels that a block may have. */
 int64_t sink_pixel_limit(const job *j);
@@ -41,9 +43,17 @@ view sink_view(const sink *s, const region *r);
 /* Lists the region's residual, and its target too if asked. */
 void sink_prefetch(const sink *s, const region *r, bool with_target);
 
-/* For a kernel that writes the sink's view itself: describes the whole epilogue of these channels,
- * and returns true, if there is one and it is simple enough. sink_store is then not needed. */
-bool sink_fusion(const sink *s, columns channels, fusion *f);
+static inline bool sink_has_epilogue(const sink *s) {
+  const operands *o = s->worker->operands;
+  return s->worker->plan->job.activation || o->bias.data || o->residual.data;
+}
+
+/* Describes the whole epilogue of these channels, and returns true, if there is one that a kernel
+ * can apply. `in_place` if the kernel writes the sink's view itself. */
+bool sink_fusion(const sink *s, columns channels, bool in_place, fusion *f);
+
+/* In place of sink_store, for a tile that has been through a fusion. */
+void sink_copy(const sink *s, const region *r, const view *tile);
 
 /* The tile may be sink_view(s, r) itself. */
 void sink_store(const sink *s, const region *r, const view *tile);

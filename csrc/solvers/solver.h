@@ -57,6 +57,7 @@ typedef struct phase {
   void (*run)(worker *, int64_t task);
   int64_t tasks;
   condition when;
+  double cycles; /* of all its tasks; 0 where they are too few to matter */
 } phase;
 
 /* A solver's own plan starts with this, and fits in `any_plan`. */
@@ -65,7 +66,6 @@ struct plan {
   config config;
   job job;
   int threads; /* as allowed; a solver lowers it to as many as are worth waking */
-  double cycles;
   const gemm_kernels *gemm;
   int64_t shared_bytes, thread_bytes;
   int64_t packed_bytes; /* of the packed filter, which starts the shared scratch */
@@ -89,9 +89,9 @@ static inline void propose(proposals *list, config c) {
   if (list->count < MAX_PROPOSALS) list->config[list->count++] = c;
 }
 
-static inline void add_phase(plan *p, void (*run)(worker *, int64_t), int64_t tasks,
-                             condition when) {
-  p->phases[p->phase_count++] = (phase){run, tasks, when};
+static inline void add_phase(plan *p, void (*run)(worker *, int64_t), int64_t tasks, condition when,
+                             double cycles) {
+  p->phases[p->phase_count++] = (phase){run, tasks, when, cycles};
 }
 
 /* Adds room to a scratch total, and returns where it starts. One more cache line
@@ -112,10 +112,10 @@ static inline int64_t thread_budget(const plan *p) {
 }
 
 /* A thread must bring more than it costs to wake it and to wait for it. */
-static inline void limit_threads(plan *p) {
+static inline void limit_threads(plan *p, double cycles) {
   const double cycles_per_thread = 20e3;
-  if (p->cycles < cycles_per_thread * p->threads)
-    p->threads = (int)max64((int64_t)(p->cycles / cycles_per_thread), 1);
+  if (cycles < cycles_per_thread * p->threads)
+    p->threads = (int)max64((int64_t)(cycles / cycles_per_thread), 1);
 }
 
 /* Whether equal tasks are enough to keep all threads busy to the end, even a slow one. */

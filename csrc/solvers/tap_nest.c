@@ -52,11 +52,15 @@ static void prefetch_filter(worker *w, int64_t chunk, columns outputs) {
                 region_of(&taps, outputs).count, WHOLE);
 }
 
+static char *packed_filter(const worker *w) {
+  return plan_of(w)->own_filter ? w->scratch + plan_of(w)->weights_at : w->operands->packed;
+}
+
 void tap_pack_task(worker *w, int64_t task) {
   const tap_plan *p = plan_of(w);
   const column_grid panels = panel_grid(p);
   const box taps = grid_box(&p->chunks, task % p->chunks.total);
-  pack_panel(w, w->operands->packed + task * p->chunk_bytes, &taps,
+  pack_panel(w, packed_filter(w) + task * p->chunk_bytes, &taps,
              grid_columns(&panels, task / p->chunks.total));
 }
 
@@ -73,7 +77,7 @@ static void find_weights(worker *w, int64_t chunk, tap_work *work) {
                           outputs.first % p->columns.span / panel;
     work->panel_bytes = p->chunks.total * p->chunk_bytes;
     work->weights = packed_view(
-        p, w->operands->packed + index * work->panel_bytes + chunk * p->chunk_bytes, &work->taps);
+        p, packed_filter(w) + index * work->panel_bytes + chunk * p->chunk_bytes, &work->taps);
   } else {
     work->panel_bytes = p->chunk_bytes;
     work->weights = packed_view(p, w->scratch + p->weights_at, &work->taps);
@@ -236,6 +240,9 @@ static void sum_chunks(worker *w, int64_t task, tap_work *work, const view *tile
   const tap_plan *p = plan_of(w);
   const int64_t source = task / tasks_per_source(p), first_phase = work->phase[AXIS_W];
   const box reach = chunks_in_reach(p, work);
+  if (p->own_filter && w->held < 0) {
+    for (int64_t i = 0; i < panel_grid(p).total * p->chunks.total; i++) tap_pack_task(w, i);
+  }
   for (int64_t nth = 0; nth < volume_of(reach.count); nth++) {
     const int64_t chunk = chunk_index(p, &reach, nth);
     work->taps = grid_box(&p->chunks, chunk);
@@ -279,8 +286,15 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
     if (!streams) prefetch_next_source(w, task);
     prefetch_over(w, multiplies_of(p, &work, p->chunks.extent));
   }
+  const bool one_chunk = p->chunks.total == 1;
+  fusion fused;
+  if (p->settings.method->fuses && one_chunk && sink_fusion(s, work.outputs, in_place, &fused))
+    work.fusion = &fused;
+  work.is_final = in_place && one_chunk && !p->base.job.matrix_columns &&
+                  (work.fusion || !sink_has_epilogue(s));
   sum_chunks(w, task, &work, &tile);
-  sink_store(s, &kept, &result);
+  if (work.fusion) sink_copy(s, &kept, &result);
+  else sink_store(s, &kept, &result);
 }
 
 void tap_task(worker *w, int64_t task) {

@@ -25,7 +25,9 @@ typedef struct tap_work {
   view weights;        /* of the first panel */
   int64_t panel_bytes; /* from one panel to the next */
   view tile;
-  bool in_place; /* the tile is the target itself */
+  const fusion *fusion; /* optional: for the kernel to apply */
+  bool in_place;        /* the tile is the target itself */
+  bool is_final;        /* and nothing touches it after the kernel */
   bool add;
 } tap_work;
 
@@ -33,6 +35,7 @@ typedef struct tap_method {
   bool planar;       /* strips and tiles; lanes then run along the width */
   bool spans_groups; /* a range of columns may hold several groups */
   bool streams;      /* in place, the kernel prefetches the tensors' next rows itself */
+  bool fuses;        /* the kernel can apply a fusion */
   bool may_trim;     /* see trims_rows */
   bool lists_inputs; /* in the batch, where a GEMM takes them as its depth */
 
@@ -66,7 +69,8 @@ struct tap_plan {
   int64_t phases[4];  /* tasks along each axis */
   int64_t interleave; /* phases along w that share one tile */
   int64_t fold, fold_shift, unfolded_width;
-  bool resident;       /* scratch holds the strips of all chunks */
+  bool resident;   /* scratch holds the strips of all chunks */
+  bool own_filter; /* a filter that would be shared is so small that each thread packs its own */
   bool fetches_filter; /* tasks read a large filter where the user keeps it */
   bool trims_rows;     /* each tap along w is a call of its own, without the pixels that it pads */
   int64_t strip_bytes, chunk_bytes;

@@ -9,6 +9,7 @@ enum {
   MAX_CHUNK_TAPS = 1024,
   STRIP_LIMIT = 768 * KIB, /* with the tile and its staging, a thread stays under 2 MiB */
   TILE_LIMIT = 384 * KIB,
+  OWN_FILTER_LIMIT = 128 * KIB, /* packed sooner than it is waited for and fetched */
   MAX_FOLDED_COLUMNS = 512,
   MAX_SPANNED_INPUTS = 32
 };
@@ -189,7 +190,13 @@ static double multiply_cycles(const tap_plan *p) {
   return calls * p->settings.method->cycles(p, taps);
 }
 
-static double estimate(const tap_plan *p) {
+static double shared_pack_cycles(const tap_plan *p) {
+  const job *j = &p->base.job;
+  if (p->settings.packing != PACK_SHARED || j->traits & FILTER_FROZEN) return 0;
+  return pack_cycles(j, (double)weights_of(j), false) + 2000;
+}
+
+static double task_cycles(const tap_plan *p) {
   const job *j = &p->base.job;
   const tap_settings *s = &p->settings;
   const double blocks = (double)p->blocks.total * grid_fullness(&p->blocks),
@@ -223,12 +230,9 @@ static double estimate(const tap_plan *p) {
 
   double cycles = blocks * (gathers * (double)p->chunks.total * per_strip +
                             ranges * (multiply_cycles(p) + phases * per_tile));
-  cycles *= raggedness(&p->columns);
+  cycles = cycles * raggedness(&p->columns) + blocks * sink_cycles(j, tile_pixels(p));
   const double packed = (double)weights_of(j),
                packed_bytes = packed * (double)size_of(s->gemm->type);
-  /* A shared filter is a phase of its own, and half of it comes from another core's cache. */
-  if (s->packing == PACK_SHARED)
-    cycles += 1.15 * pack_cycles(j, packed, false) + (j->traits & FILTER_FROZEN ? 0 : 2000);
   /* A task's columns of a flipped filter are short pieces of many long rows. */
   if (s->packing == PACK_IN_TASK)
     cycles += (j->flipped ? 3 : 1) * (double)p->blocks.total * pack_cycles(j, packed, true);
@@ -246,8 +250,13 @@ static void reserve_scratch(tap_plan *p) {
   const int64_t taps = volume_from(p->chunks.size, AXIS_D), inputs = p->chunks.size[AXIS_INPUTS];
   p->chunk_bytes = round_up(
       taps * padded_depth(s->gemm, inputs) * s->panel * size_of(s->gemm->type), CACHE_LINE);
-  if (s->packing == PACK_SHARED) {
-    base->packed_bytes = panels_of(p) * p->chunks.total * p->chunk_bytes + CACHE_LINE;
+  const int64_t all_bytes = panels_of(p) * p->chunks.total * p->chunk_bytes;
+  p->own_filter = s->packing == PACK_SHARED && !(base->job.traits & FILTER_FROZEN) &&
+                  all_bytes <= OWN_FILTER_LIMIT;
+  if (p->own_filter) {
+    p->weights_at = reserve(&base->thread_bytes, all_bytes);
+  } else if (s->packing == PACK_SHARED) {
+    base->packed_bytes = all_bytes + CACHE_LINE;
     reserve(&base->shared_bytes, base->packed_bytes);
     base->form = (form_key){{s->gemm->type, s->gemm->depth_unit, s->panel, p->columns.span, p->fold,
                              base->job.flipped, base->job.groups, p->chunks.size[0],
@@ -264,8 +273,7 @@ static void reserve_scratch(tap_plan *p) {
   const int64_t listed = s->method->lists_inputs ? inputs : 1;
   p->offsets_at = reserve(&base->thread_bytes, (listed + taps + 2) * (int64_t)sizeof(offset_pair));
   p->batch_at = reserve(&base->thread_bytes, listed * taps * (int64_t)sizeof(offset_pair));
-  base->cycles +=
-      (double)p->blocks.total * sink_reserve(base, &p->sink, tile_pixels(p), p->columns.size);
+  sink_reserve(base, &p->sink, tile_pixels(p), p->columns.size);
   prefetch_plan(base, s->method->spans_groups);
   p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
 }
@@ -309,13 +317,16 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   p->trims_rows =
       settings->method->may_trim && p->form.run_axis == AXIS_W && tap_trimmed_share(p) < worth;
   p->form.pads_itself |= p->trims_rows;
-  base->cycles = estimate(p);
-  limit_threads(base);
+  limit_threads(base, shared_pack_cycles(p) + task_cycles(p));
   share_among_threads(p);
   reserve_scratch(p);
-  if (settings->packing == PACK_SHARED && p->blocks.total)
-    add_phase(base, tap_pack_task, panels_of(p) * p->chunks.total, UNLESS_PACKED);
-  add_phase(base, tap_matrix_task, sink_matrix_panels(j, &p->sink), ALWAYS);
-  add_phase(base, j->matrix_columns ? tap_fused_task : tap_task, task_count(p), ALWAYS);
+  if (settings->packing == PACK_SHARED && !p->own_filter && p->blocks.total)
+    add_phase(base, tap_pack_task, panels_of(p) * p->chunks.total, UNLESS_PACKED,
+              shared_pack_cycles(p));
+  add_phase(base, tap_matrix_task, sink_matrix_panels(j, &p->sink), ALWAYS, 0);
+  const double packing =
+      p->own_filter ? base->threads * pack_cycles(j, (double)weights_of(j), true) : 0;
+  add_phase(base, j->matrix_columns ? tap_fused_task : tap_task, task_count(p), ALWAYS,
+            task_cycles(p) + packing);
   return NULL;
 }

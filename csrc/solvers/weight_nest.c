@@ -234,6 +234,13 @@ static void share_among_threads(weight_plan *p) {
   }
 }
 
+static double block_cycles(const weight_plan *p) {
+  const double tiles =
+      (double)weights_of(&p->base.job) / (double)(volume_of(p->tiles.size) * p->columns.size);
+  return tiles * (double)p->blocks.total * grid_fullness(&p->blocks) *
+         (p->method->cycles(p) + 300) * raggedness(&p->columns);
+}
+
 const char *weight_prepare(weight_plan *p, int splits_knob) {
   plan *base = &p->base;
   const job *j = &base->job;
@@ -244,11 +251,9 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   p->splits = clamp64(*splits, 1, p->blocks.total);
   p->round = clamp64(MAX_TERMS / max64(p->visits, 1), 1, ROUND);
   p->has_partials = p->splits > 1 || p->blocks.total > p->round;
-  const double tiles = (double)weights / (double)(volume_of(p->tiles.size) * p->columns.size);
-  base->cycles = tiles * (double)p->blocks.total * grid_fullness(&p->blocks) *
-                 (p->method->cycles(p) + 300) * raggedness(&p->columns);
-  base->cycles += (double)weights * (0.6 + (p->has_partials ? 0.6 * (double)p->splits : 0));
-  limit_threads(base);
+  const double per_split = 0.6 * (double)weights,
+               reducing = p->has_partials ? per_split * (double)p->splits : 0;
+  limit_threads(base, block_cycles(p) + per_split + reducing);
   share_among_threads(p);
 
   const int64_t tile_bytes = volume_of(p->tiles.size) * tile_pitch(p);
@@ -259,14 +264,14 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   p->method->reserve(p);
   prefetch_plan(base, !base->gemm && p->pixel_blocks);
 
-  add_phase(base, sum_task, task_count(p), ALWAYS);
+  add_phase(base, sum_task, task_count(p), ALWAYS, block_cycles(p) + per_split);
   if (p->has_partials) {
     const int64_t cuts = ceil_div(4 * base->threads, p->tiles.total * p->columns.total);
     p->slices = with_inputs(&p->tiles, ceil_div(p->tiles.size[AXIS_INPUTS], cuts));
-    add_phase(base, reduce_task, p->slices.total * p->columns.total, ALWAYS);
+    add_phase(base, reduce_task, p->slices.total * p->columns.total, ALWAYS, reducing);
   }
   if (sums_bias(p)) bias_reserve(base, &p->bias, p->splits);
-  else add_phase(base, bias_task, bias_plan_sums(base, &p->bias), IF_BIAS);
-  add_phase(base, store_bias_task, bias_store_tasks(&p->bias), IF_BIAS);
+  else add_phase(base, bias_task, bias_plan_sums(base, &p->bias), IF_BIAS, 0);
+  add_phase(base, store_bias_task, bias_store_tasks(&p->bias), IF_BIAS, 0);
   return NULL;
 }

@@ -35,17 +35,30 @@ static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
   p->tile_at = reserve(&base->thread_bytes, block_pixels(&p->tiling) * p->sums_pitch);
   p->batch_at = reserve(&base->thread_bytes, t->entries * (int64_t)sizeof(offset_pair));
   p->exact_at = exact_reserve(base);
-  base->cycles = (double)t->blocks.total *
-                 sink_reserve(base, &p->sink, block_pixels(&p->tiling), p->columns.size);
+  sink_reserve(base, &p->sink, block_pixels(&p->tiling), p->columns.size);
   prefetch_plan(base, false);
   return NULL;
 }
 
-static double estimate(const winograd_plan *p) {
+static double filter_bytes(const winograd_plan *p) {
+  return (double)(p->panels.total * p->chunks * p->filter_chunk);
+}
+
+/* Of making all of U once. */
+static double filter_cycles(const winograd_plan *p) {
+  const job *j = &p->base.job;
+  if (j->traits & FILTER_FROZEN) return 0;
+  const int64_t lanes = j->vectors->lanes;
+  const double elements = filter_bytes(p) / (double)size_of(j->sum_type);
+  return pack_cycles(j, elements, p->in_task) + 0.55 * transform_cycles(j, &p->tiling, lanes) *
+                                                    elements / (double)(lanes * p->tiling.planes);
+}
+
+static double task_cycles(const winograd_plan *p) {
   const job *j = &p->base.job;
   const tiling *t = &p->tiling;
   const tile_block b = largest_block(t);
-  const int64_t lanes = j->vectors->lanes, columns = p->columns.size;
+  const int64_t columns = p->columns.size;
   const double l2 = (double)this_cpu()->l2_bytes;
   double range = t->planes * (double)j->inputs / (double)t->chunk *
                  gemm_cycles(j, j->vectors->gemm, p->base.config.value[VECTORS],
@@ -61,19 +74,13 @@ static double estimate(const winograd_plan *p) {
   if (revisited > 0.6 * l2) range += 0.75 * far_cycles(revisited) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
                ranges = (double)j->outputs / (double)columns;
-  double cycles = blocks * (double)j->groups * (source_cycles(j, t, j->inputs) + ranges * range);
-
-  const double filter_bytes = (double)(p->panels.total * p->chunks * p->filter_chunk),
-               elements = filter_bytes / (double)size_of(j->sum_type);
-  const double making = pack_cycles(j, elements, p->in_task) +
-                        (j->traits & FILTER_FROZEN ? 0
-                                                   : 0.55 * transform_cycles(j, t, lanes) *
-                                                         elements / (double)(lanes * t->planes));
-  if (p->in_task) return cycles + (double)t->blocks.total * making;
-  if (filter_bytes > l2 / 2)
-    cycles += (b.count < 12 || filter_bytes > 16 * MIB ? 0.7 : 0.15) * (double)t->blocks.total *
-              far_cycles(filter_bytes);
-  return cycles + making;
+  double cycles = blocks * ((double)j->groups * (source_cycles(j, t, j->inputs) + ranges * range) +
+                            sink_cycles(j, block_pixels(t)));
+  if (p->in_task) cycles += (double)t->blocks.total * filter_cycles(p);
+  else if (filter_bytes(p) > l2 / 2)
+    cycles += (b.count < 12 || filter_bytes(p) > 16 * MIB ? 0.7 : 0.15) * (double)t->blocks.total *
+              far_cycles(filter_bytes(p));
+  return cycles;
 }
 
 static int64_t task_count(const winograd_plan *p) {
@@ -97,22 +104,22 @@ static const char *prepare(plan *base) {
   p->in_task = value[IN_TASK] && !(j->traits & FILTER_FROZEN);
   const char *reason = lay_out(p, value[TILES], value[COLUMNS]);
   if (reason) return reason;
-  const double cycles = base->cycles += estimate(p);
-  limit_threads(base);
+  limit_threads(base, task_cycles(p) + (p->in_task ? 0 : filter_cycles(p)));
   for (int64_t tiles = largest_block(&p->tiling).count; tiles > 1 && needs_smaller_tasks(p);) {
     const bool only_unbalanced = base->thread_bytes <= thread_budget(base) && !j->matrix_columns;
     if (only_unbalanced && p->columns.size > panel) lay_out(p, tiles, p->columns.size / 2);
     else if (only_unbalanced && tiles < 12) break;
     else lay_out(p, tiles /= 2, p->columns.size);
   }
-  base->cycles = cycles;
+
   base->form = (form_key){{-1, j->sum_type, panel, j->flipped, j->groups, p->tiling.chunk,
                            p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
   if (!p->in_task && p->tiling.blocks.total)
-    add_phase(base, winograd_pack_task, p->panels.total * p->chunks, UNLESS_PACKED);
-  add_phase(base, winograd_matrix_task, sink_matrix_panels(j, &p->sink), ALWAYS);
+    add_phase(base, winograd_pack_task, p->panels.total * p->chunks, UNLESS_PACKED,
+              filter_cycles(p));
+  add_phase(base, winograd_matrix_task, sink_matrix_panels(j, &p->sink), ALWAYS, 0);
   add_phase(base, j->matrix_columns ? winograd_fused_task : winograd_range_task, task_count(p),
-            ALWAYS);
+            ALWAYS, task_cycles(p));
   return NULL;
 }
 

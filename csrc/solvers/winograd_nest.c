@@ -173,7 +173,7 @@ static void store(worker *w, const sink *s, const tile_block *b, const patches *
   const int64_t *pitch = in_place ? all->dilation : b->residues;
   const columns outputs = channels_in(&all->region);
   fusion fused;
-  if (in_place && sink_fusion(s, outputs, &fused) &&
+  if (in_place && sink_fusion(s, outputs, true, &fused) &&
       transform_sums(w, b, &to, pitch, outputs.count, &fused))
     return;
   /* What is not finite has to be mended before the epilogue. */

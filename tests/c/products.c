@@ -180,6 +180,27 @@ static void expect_slide(const product_case *t, const lane_product *call, slide_
   }
 }
 
+/* A random fusion, and its effect on what is expected. */
+static fusion expect_fusion(const product_case *t, bool one_bias) {
+  const int64_t size = size_of(t->sum);
+  const operand bias = operand_of(t->sum, (one_bias ? 1 : t->p.n) * size),
+                addend = operand_of(t->sum, t->c_bytes);
+  const fusion f = {one_in(2) ? bias.memory : NULL,
+                    one_in(2) ? (int64_t)((uintptr_t)addend.memory - (uintptr_t)t->p.c) : 0,
+                    PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
+  for (int64_t i = 0; i < t->p.m; i++) {
+    for (int64_t j = 0; j < t->p.n; j++) {
+      const int64_t at = i * t->p.c_row + j * size;
+      int sum = (int)get(t->sum, t->expected + at);
+      if (f.bias) sum += bias.values[one_bias ? 0 : j];
+      if (f.addend) sum += addend.values[at / size];
+      if (f.activation) sum = (int)clamp64(sum, 0, f.activation == PYCONV_RELU6 ? 6 : INT32_MAX);
+      expect(t, i, j, sum);
+    }
+  }
+  return f;
+}
+
 /* Operands end with their last lane, except for a broadcast, which reads A in whole vectors. */
 static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grouped, int64_t m,
                        int64_t n) {
@@ -213,6 +234,9 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
   call.input_stride = kind == LONG ? call.lines * call.c_line : p->depth * p->b_step;
   call.product = *p, call.product.m = m, call.product.n = n;
   expect_slide(&t, &call, kind);
+  fusion fused;
+  if (kind <= BROADCAST && !p->add && one_in(2))
+    fused = expect_fusion(&t, kind == BROADCAST), call.fusion = &fused;
   if (kind >= LONG) vectors->slide_long(&call);
   else vectors->slide(&call, kind == BROADCAST);
   compare(&t);

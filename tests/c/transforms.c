@@ -161,7 +161,8 @@ static void check_line(const transform *t, pyconv_dtype real, const matrix m[2],
   for (int64_t c = 0; c < t->channels; c++) {
     if (f && f->bias) exact[c] += get(real, f->bias + c * size);
     if (f && f->addend) exact[c] += get(real, before + line + c * size);
-    if (f && f->relu) exact[c] = fmax(exact[c], 0);
+    if (f && f->activation) exact[c] = fmax(exact[c], 0);
+    if (f && f->activation == PYCONV_RELU6) exact[c] = fmin(exact[c], 6);
     const double got = get(real, t->to + line + c * size);
     CHECK(fabs(got - exact[c]) <= allowed, "[%d][%d] is %.17g and not %.17g", i, j, got, exact[c]);
   }
@@ -191,7 +192,7 @@ static void transform_case(const vector_kernels *vectors, transform_kind kind, c
   t.from = from, t.to = tile_of(real, t.keep[0], t.keep[1], written, t.to_stride, &bytes);
   const char *before = memcpy(guarded(bytes, NO_FILL), t.to, (size_t)bytes);
   fusion fused = {.addend = one_in(2) ? (int64_t)((uintptr_t)before - (uintptr_t)t.to) : 0,
-                  .relu = one_in(2)};
+                  .activation = PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
   if (one_in(2)) fused.bias = tile_of(real, 1, 1, channels, (int64_t[2]){0}, &(int64_t){0});
   if (kind == TRANSFORM_OUTPUT && one_in(2)) t.fusion = &fused;
   CHECK(vectors->transform(&t), "finite results were called not finite");
