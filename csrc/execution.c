@@ -94,10 +94,10 @@ static void run_task(void *context, int phase, int64_t task) {
   else conclude(self->execution);
 }
 
-void execution_work(void *context) {
+static void work_at(void *context, int place) {
   execution *e = context;
   const plan *p = e->plan;
-  const int place = schedule_join(&e->schedule);
+
   participant self = {e, {.plan = p, .operands = &e->operands}, -1};
   if (place < p->threads) {
     self.worker.scratch = e->operands.shared + p->shared_bytes + place * p->thread_bytes;
@@ -112,8 +112,11 @@ void execution_work(void *context) {
   if (guest) fesetenv(&own_mode);
 }
 
+void execution_work(execution *e) { work_at(e, schedule_join(&e->schedule)); }
+
+/* Each thread keeps its place, and so finds its part of the tensors in its own cache. */
 void execution_run(execution *e, int allowed) {
-  run_on_threads(e->plan->threads, allowed, execution_work, e);
+  run_on_threads(e->plan->threads, allowed, work_at, e);
 }
 
 bool execution_finished(const execution *e) { return schedule_finished(&e->schedule); }

@@ -10,8 +10,8 @@ typedef struct execution execution;
 pyconv_status execution_open(const plan *p, const operands *o, const tensor *result,
                              pyconv_frozen *frozen, void *scratch, execution **opened);
 
-/* Works on it until it is finished. Takes an `execution`, in the form that threads start with. */
-void execution_work(void *e);
+/* Works on it until it is finished. */
+void execution_work(execution *e);
 
 /* The same on the library's threads, of which it wakes no more than are `allowed`. */
 void execution_run(execution *e, int allowed);

@@ -23,7 +23,8 @@ typedef struct burner {
   _Atomic int64_t flops;
 } burner;
 
-static void burn_one(void *context) {
+static void burn_one(void *context, int member) {
+  (void)member;
   burner *b = context;
   b->flops += (int64_t)b->kernels->burn(b->rounds);
 }

@@ -56,21 +56,22 @@ static int startable(int size) {
 
 typedef struct team {
   int workers;
-  void (*body)(void *);
+  team_body *body;
   void *context;
 } team;
 
 static void work_if_needed(void *context) {
   const team *t = context;
-  if (omp_get_thread_num() < t->workers) t->body(t->context);
+  const int member = omp_get_thread_num();
+  if (member < t->workers) t->body(t->context, member);
 }
 
 /* libgomp ends the threads that a team leaves out, and starts new ones for the next.
  * So the team has OpenMP's usual size where that is allowed, however few are needed. */
-void run_on_threads(int needed, int allowed, void (*body)(void *), void *context) {
+void run_on_threads(int needed, int allowed, team_body *body, void *context) {
   const int size = needed > 1 ? startable((int)clamp64(omp_get_max_threads(), needed, allowed)) : 1;
   if (size == 1) {
-    body(context);
+    body(context, 0);
     return;
   }
   running = size;
@@ -82,9 +83,9 @@ static int omp_get_num_places(void) { return 0; }
 
 bool has_threads(void) { return false; }
 
-void run_on_threads(int needed, int allowed, void (*body)(void *), void *context) {
+void run_on_threads(int needed, int allowed, team_body *body, void *context) {
   (void)needed, (void)allowed;
-  body(context);
+  body(context, 0);
 }
 #endif
 

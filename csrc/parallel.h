@@ -3,9 +3,12 @@
 
 #include "common.h"
 
+/* A thread is the same `member` from call to call, and in others' OpenMP loops. */
+typedef void team_body(void *context, int member);
+
 /* Calls `body` on up to `needed` threads, the caller among them, and waits for all.
  * Others may wake and do nothing, up to `allowed` in all. */
-void run_on_threads(int needed, int allowed, void (*body)(void *), void *context);
+void run_on_threads(int needed, int allowed, team_body *body, void *context);
 
 /* False in a build without OpenMP, where `body` runs on the caller alone. */
 bool has_threads(void);

@@ -12,16 +12,17 @@
 #include "suites.h"
 
 #if defined(BUILT_openmp) && defined(__linux__)
+int omp_get_thread_num(void);
 void omp_set_num_threads(int threads);
 
 enum { MANY = 64 };
 
 static _Atomic int workers, newcomers;
 
-static void count_in(void *unused) {
+static void count_in(void *unused, int member) {
   static _Thread_local bool known;
   (void)unused;
-  atomic_fetch_add(&workers, 1);
+  atomic_fetch_add(&workers, member == omp_get_thread_num());
   atomic_fetch_add(&newcomers, !known);
   known = true;
 }
