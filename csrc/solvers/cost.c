@@ -49,7 +49,7 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
     step += (embedded ? 0.05 : 0.15) * loads * unit +
             0.025 * vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE;
   }
-  return tiles * ((double)size.count * (steps * step + ENTRY_CYCLES) + TILE_CYCLES +
+  return tiles * ((double)size.count * (steps * step + 2 * ENTRY_CYCLES) + TILE_CYCLES +
                   2 * unit * rows * vectors);
 }
 

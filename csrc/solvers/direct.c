@@ -122,9 +122,12 @@ static const char *propose_direct(const job *given, proposals *list) {
   const int64_t columns = clamp64(l2 / 4 / (chunk_depth(j) * size), 32, 512);
   /* A tall filter needs tall blocks, or their strips are mostly halo. */
   const bool tall = (j->axes[AXIS_H].taps - 1) * j->axes[AXIS_H].dilation >= 8;
-  const int64_t pixels =
-      clamp64(l2 / 4 / max64(j->inputs * size, min64(j->outputs, columns) * size_of(j->sum_type)),
-              96, tall ? 2048 : 512);
+  /* A patch takes many pixels of the source for each one of the target. */
+  const int64_t patch =
+      min64(j->axes[AXIS_D].step * j->axes[AXIS_H].step * j->axes[AXIS_W].step, taps_of(j));
+  const int64_t pixel_bytes = max64(j->inputs * size * max64(patch / 4, 1),
+                                    min64(j->outputs, columns) * size_of(j->sum_type));
+  const int64_t pixels = clamp64(l2 / 4 / pixel_bytes, 96, tall ? 2048 : 512);
   for (int folds = 0; folds <= (fold > 1); folds++) {
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       int widths[2];

@@ -38,12 +38,11 @@ static int64_t list_runs(const weight_plan *p, const gradient_layout *g, const s
   int64_t count = 0, at[4] = {0};
   for (int64_t run = 0; run < g->runs; run++) {
     bool inside = true;
-    int64_t offset = 0;
+    int64_t offset = 0, gradient = 0;
     for (int axis = 0; axis < p->form.run_axis; axis++) {
       inside &= sees_source(&p->base.job.axes[axis], block->start[axis] + at[axis], tap[axis]);
-      offset += at[axis] * s->pixels.stride[axis];
+      offset += at[axis] * s->pixels.stride[axis], gradient += at[axis] * g->run_stride[axis];
     }
-    const int64_t gradient = run * g->depth * g->row;
     if (inside)
       batch[count++] =
           p->inputs_are_lanes ? (offset_pair){gradient, offset} : (offset_pair){offset, gradient};
@@ -54,15 +53,29 @@ static int64_t list_runs(const weight_plan *p, const gradient_layout *g, const s
 }
 
 /* Where one tap's inputs continue into the next's, a row of taps is one tall GEMM. */
-static int64_t merged_taps(const weight_plan *p, const strip *s, const box *taps) {
-  const int64_t inputs = taps->count[AXIS_INPUTS] * s->pixels.stride[AXIS_C];
-  for (int64_t i = 1; p->taps_outermost && i < taps->count[AXIS_W]; i++) {
-    if (strip_tap(s, &p->base.job, AXIS_W, taps->start[AXIS_W] + i) != i * inputs) return 1;
+typedef struct merged_taps {
+  int64_t count;
+  int64_t pitch; /* of the GEMM's rows in the strip */
+} merged_taps;
+
+static merged_taps merged_taps_of(const weight_plan *p, const strip *s, const box *taps) {
+  const job *j = &p->base.job;
+  const merged_taps alone = {1, s->pixels.stride[AXIS_C]};
+  const int64_t inputs = taps->count[AXIS_INPUTS], count = taps->count[AXIS_W];
+  if (!p->taps_outermost || count == 1) return alone;
+  const bool any_pitch = inputs == 1 && !p->inputs_are_lanes;
+  const int64_t pitch = any_pitch ? strip_tap_step(s, j, taps, AXIS_W) : alone.pitch;
+  for (int64_t i = 1; i < count; i++) {
+    if (strip_tap(s, j, AXIS_W, taps->start[AXIS_W] + i) != i * inputs * pitch) return alone;
   }
-  return p->taps_outermost ? taps->count[AXIS_W] : 1;
+  return (merged_taps){count, pitch};
 }
 
 /* A run that is one image row starts or ends in padding for the outer taps. */
+static bool trims_runs(const weight_plan *p, const merged_taps *merged) {
+  return merged->count == 1 && p->base.gemm->pack == 1 && p->form.run_axis == AXIS_W;
+}
+
 static void trim_run(const weight_plan *p, const box *block, int64_t tap, product *call) {
   const interval seen =
       positions_seeing(&p->base.job.axes[AXIS_W], tap, block->start[AXIS_W], call->depth);
@@ -88,12 +101,12 @@ static void accumulate(worker *w, const weight_work *work) {
   gradient_layout g = gradient_layout_of(p, block.count);
   const strip s = find_strip(w, &block, work);
   const char *gradient = find_gradient_panels(w, &g, &block, work);
-  const int64_t merged = merged_taps(p, &s, taps);
+  const merged_taps merged = merged_taps_of(p, &s, taps);
   offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
   product rows = {.batch = batch,
-                  .m = merged * taps->count[AXIS_INPUTS],
+                  .m = merged.count * taps->count[AXIS_INPUTS],
                   .depth = g.depth / gemm->pack,
-                  .a_row = s.pixels.stride[AXIS_C],
+                  .a_row = merged.pitch,
                   .a_step = gemm->pack * s.pixels.stride[AXIS_W],
                   .b_step = gemm->pack * g.row,
                   .c_row = work->tile.stride[AXIS_INPUTS],
@@ -108,14 +121,13 @@ static void accumulate(worker *w, const weight_work *work) {
              strip_tap(&s, j, AXIS_H, tap[AXIS_H]);
     rows.c = work->tile.data + d * work->tile.stride[AXIS_D] + h * work->tile.stride[AXIS_H];
     for (int64_t done = 0; done < work->outputs.count; done += g.panel) {
-      for (int64_t i = 0; i < taps->count[AXIS_W]; i += merged) {
+      for (int64_t i = 0; i < taps->count[AXIS_W]; i += merged.count) {
         product call = rows;
         call.a += strip_tap(&s, j, AXIS_W, taps->start[AXIS_W] + i);
         call.b = gradient + done / g.panel * g.panel_bytes;
         call.c += i * work->tile.stride[AXIS_W] + done * work->tile.stride[AXIS_OUTPUTS];
         call.n = min64(work->outputs.count - done, g.panel);
-        if (merged == 1 && gemm->pack == 1 && p->form.run_axis == AXIS_W)
-          trim_run(p, &block, taps->start[AXIS_W] + i, &call);
+        if (trims_runs(p, &merged)) trim_run(p, &block, taps->start[AXIS_W] + i, &call);
         if (p->inputs_are_lanes) call = swapped(p, call, &work->tile);
         gemm->multiply(&call);
       }
@@ -129,20 +141,20 @@ static double cycles(const weight_plan *p) {
   const box taps = largest_box(&p->tiles);
   const int64_t inputs = taps.count[AXIS_INPUTS];
   const strip s = weight_largest_strip(p, inputs);
-  const int64_t merged = merged_taps(p, &s, &taps);
-  double calls = (double)(volume_from(taps.count, AXIS_D) / merged);
+  const merged_taps merged = merged_taps_of(p, &s, &taps);
+  double calls = (double)(volume_from(taps.count, AXIS_D) / merged.count);
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
-    const bool trims =
-        axis == AXIS_W && p->form.run_axis == AXIS_W && merged == 1 && p->base.gemm->pack == 1;
-    if (axis < p->form.run_axis || trims) calls *= inside_share(&j->axes[axis]);
+    if (axis < p->form.run_axis || (axis == AXIS_W && trims_runs(p, &merged)))
+      calls *= inside_share(&j->axes[axis]);
   }
-  call_size size = {merged * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack, false};
+  call_size size = {merged.count * inputs, p->columns.size, g.runs, g.depth / p->base.gemm->pack,
+                    false};
   double source = strip_cycles(j, &s, inputs),
          gradient = weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
   if (j->type == j->sum_type && !(j->traits & TARGET_PLANAR) && gradient_is_read_rarely(p))
     gradient = 0;
   if (p->inputs_are_lanes) {
-    size.n = size.m, size.m = p->columns.size, size.misaligned = merged > 1;
+    size.n = size.m, size.m = p->columns.size, size.misaligned = merged.count > 1;
     if (p->form.pads_itself && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR) &&
         inputs % j->vectors->lanes == 0)
       source = 0;

@@ -7,6 +7,9 @@ gradient_layout gradient_layout_of(const weight_plan *p, const int64_t count[4])
   gradient_layout g = {.length = volume_from(count, p->form.run_axis), .panel = p->column_unit};
   g.runs = volume_of(count) / g.length, g.depth = padded_depth(gemm, g.length);
   g.row = g.panel * size_of(gemm->type), g.panel_bytes = odd_lines(g.runs * g.depth * g.row);
+  int64_t stride = g.depth * g.row;
+  for (int axis = p->form.run_axis - 1; axis >= AXIS_N; stride *= count[axis--])
+    g.run_stride[axis] = stride;
   return g;
 }
 
@@ -51,15 +54,19 @@ bool gradient_is_read_rarely(const weight_plan *p) {
   return p->base.gemm->pack == 1 && (p->inputs_are_lanes || passes <= 8);
 }
 
-/* The last vector may run on into the next pixel, where the tensor has one. */
-static bool has_whole_vectors(const worker *w, const weight_work *work) {
+/* The last vector may run on into later pixels, where the tensor has enough. */
+static bool has_whole_vectors(const worker *w, const box *block, columns outputs) {
   const weight_plan *p = (const weight_plan *)w->plan;
   const job *j = &p->base.job;
   const view *dy = &w->operands->target;
   const int64_t channels = j->groups * j->outputs;
-  return work->outputs.count % j->vectors->lanes == 0 ||
-         (channels >= j->vectors->lanes && dy->stride[AXIS_W] == channels * size_of(dy->type) &&
-          work->block + 1 < p->blocks.total && evenly_strided(dy, p->blocks.extent, AXIS_N));
+  int64_t later = 0;
+  for (int axis = 0; axis < 4; axis++)
+    later = (later + 1) * p->blocks.extent[axis] - block->start[axis] - block->count[axis];
+  return outputs.count % j->vectors->lanes == 0 ||
+         (later * channels >= j->vectors->lanes &&
+          dy->stride[AXIS_W] == channels * size_of(dy->type) &&
+          evenly_strided(dy, p->blocks.extent, AXIS_N));
 }
 
 const char *find_gradient_panels(worker *w, gradient_layout *g, const box *block,
@@ -69,7 +76,9 @@ const char *find_gradient_panels(worker *w, gradient_layout *g, const box *block
   const view dy = view_of(w->operands->target, &r);
   const bool is_panel = p->base.gemm->pack == 1 && dy.stride[AXIS_W] == g->row;
   if ((is_panel || gradient_is_read_rarely(p)) && has_lanes(&p->base.job, &dy) &&
-      evenly_strided(&dy, r.count, AXIS_N) && (p->inputs_are_lanes || has_whole_vectors(w, work))) {
+      evenly_strided(&dy, r.count, p->form.run_axis) &&
+      (p->inputs_are_lanes || has_whole_vectors(w, block, work->outputs))) {
+    memcpy(g->run_stride, dy.stride, sizeof g->run_stride);
     g->row = dy.stride[AXIS_W], g->panel_bytes = g->panel * size_of(dy.type);
     return dy.data;
   }

@@ -8,6 +8,7 @@ typedef struct gradient_layout {
   int64_t length, runs, depth; /* pixels */
   int64_t panel;               /* columns */
   int64_t row, panel_bytes;    /* from pixel to pixel, and from panel to panel */
+  int64_t run_stride[AXIS_W];  /* along the axes that runs do not cover */
 } gradient_layout;
 
 gradient_layout gradient_layout_of(const weight_plan *p, const int64_t count[4]);

@@ -176,16 +176,16 @@ static const char *propose_lanewise(const job *j, proposals *list) {
       clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16,
               is_reread(j) ? this_cpu()->l1_bytes / (4 * j->vectors->lanes * size_of(j->sum_type))
                            : MAX_TERMS);
-  /* A visit's pixels stay in L1 from row to row. A copy is in cache already, and many taps hide
-   * memory behind their multiplies. */
-  const bool copied = is_reread(j) || j->traits & SOURCE_PLANAR, flat = j->axes[AXIS_H].taps == 1;
-  const bool many_taps = taps_of(j) / j->axes[AXIS_D].taps > 16;
-  const int64_t span = copied                                 ? MAX_TERMS
+  /* A visit's pixels stay in L1 from row to row. A copy is in cache already, one vector is walked
+   * in order anyway, and many taps hide memory behind their multiplies. */
+  const bool any_order = is_reread(j) || j->traits & SOURCE_PLANAR || columns <= j->vectors->lanes;
+  const bool flat = j->axes[AXIS_H].taps == 1, many_taps = taps_of(j) / j->axes[AXIS_D].taps > 16;
+  const int64_t span = any_order                              ? MAX_TERMS
                        : flat && many_taps                    ? 128
                        : !flat && is_memory_bound(j, columns) ? 16
                                                               : 32;
-  const int64_t visit = copied || many_taps ? 128 : 56, step = j->axes[AXIS_H].step;
-  const int64_t rows = max64(visit / (clamp64(j->axes[AXIS_W].target, 1, 28) * step), 1);
+  const int64_t row = clamp64(j->axes[AXIS_W].target, 1, 28) * j->axes[AXIS_H].step;
+  const int64_t rows = max64((any_order || many_taps ? 128 : 56) / row, 1);
   propose(list, (config){{(int)pixels, (int)(flat ? pixels : max64(pixels / 8, 56)), (int)columns,
                           (int)rows, (int)span}});
   return NULL;

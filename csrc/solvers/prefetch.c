@@ -8,7 +8,7 @@ void prefetch_plan(plan *p, bool light) {
   if (tensor_bytes(&p->job) < (double)l2 * (light ? 8 : 1)) return;
   /* More than this would push out what the kernel is working on. */
   p->lookahead_lines = min64(l2 / 3 / CACHE_LINE, MAX_LOOKAHEAD_LINES);
-  p->lookahead_at = reserve(&p->thread_bytes, p->lookahead_lines * (int64_t)sizeof(char *));
+  p->lookahead_at = reserve(&p->thread_bytes, (p->lookahead_lines + 1) * (int64_t)sizeof(char *));
 }
 
 bool filter_is_far(const job *j) {
@@ -17,29 +17,39 @@ bool filter_is_far(const job *j) {
 
 typedef struct lister {
   const char **next, **end;
-  loop line, rows;
+  int64_t low, high; /* of a row, from its first element */
+  loop rows;
 } lister;
 
 static void list_lines(char *const at[MAX_OPERANDS], void *context) {
   lister *l = context;
-  const int64_t span = (l->line.count - 1) * l->line.stride[0];
+  const lister given = *l;
   const char **next = l->next;
-  for (int64_t row = 0; row < l->rows.count && next < l->end; row++) {
-    const uintptr_t low = (uintptr_t)(at[0] + row * l->rows.stride[0] + min64(span, 0));
+  uintptr_t row = (uintptr_t)at[0];
+  for (int64_t left = given.rows.count; left && next < given.end;
+       left--, row += given.rows.stride[0]) {
+    const uintptr_t first = (row + given.low) & -CACHE_LINE;
     const int64_t lines =
-        min64(((int64_t)(low % CACHE_LINE) + abs64(span)) / CACHE_LINE + 1, l->end - next);
-    for (int64_t i = 0; i < lines; i++)
-      next[i] = (const char *)(low - low % CACHE_LINE) + i * CACHE_LINE;
+        min64((int64_t)((row + given.high - first) / CACHE_LINE) + 1, given.end - next);
+    /* Short rows skip the loop. The list has a spare entry for this. */
+    next[0] = (const char *)first, next[1] = (const char *)(first + CACHE_LINE);
+    for (int64_t i = 2; i < lines; i++) next[i] = (const char *)(first + i * CACHE_LINE);
     next += lines;
   }
   l->next = next;
 }
 
+/* A row takes in every loop whose gaps skip no cache line. */
 static void list_nest(loops *nest, void *context) {
   lister *l = context;
-  l->line = loops_take_innermost(nest);
-  l->rows = loops_take_innermost(nest);
-  if (abs64(l->line.stride[0]) <= CACHE_LINE) loops_run(nest, list_lines, l);
+  l->low = l->high = 0;
+  for (l->rows = loops_take_innermost(nest);
+       l->rows.count > 1 && abs64(l->rows.stride[0]) <= l->high - l->low + CACHE_LINE;
+       l->rows = loops_take_innermost(nest)) {
+    const int64_t span = (l->rows.count - 1) * l->rows.stride[0];
+    l->low += min64(span, 0), l->high += max64(span, 0);
+  }
+  if (l->low < l->high) loops_run(nest, list_lines, l);
 }
 
 void prefetch_view(worker *w, view v, const int64_t count[AXES], share piece) {

@@ -77,8 +77,13 @@ static void cut_chunks(tap_plan *p) {
   const bool streams =
       p->settings.packing != PACK_SHARED && j->traits & FILTER_MATRIX && !spans_groups(p);
   const int64_t unit = max64(gemm->depth_unit, streams && summed > 16 ? 64 : 16);
+  /* Rows of taps that share no source are better cut apart than interleaved channels are. */
+  const bool rows_apart = j->axes[AXIS_H].step >= j->axes[AXIS_H].taps &&
+                          j->axes[AXIS_D].step >= j->axes[AXIS_D].taps &&
+                          !(j->traits & SOURCE_PLANAR) && j->traits & FILTER_MATRIX;
+  const int64_t together = rows_apart && !j->flipped ? j->axes[AXIS_W].taps : summed;
   const int64_t inputs =
-      spans_groups(p) ? j->inputs : min64(even_piece(j->inputs, depth / summed, unit), j->inputs);
+      spans_groups(p) ? j->inputs : min64(even_piece(j->inputs, depth / together, unit), j->inputs);
   const int64_t taps = max64(depth / inputs, 1);
   p->chunks = filter_grid(
       j, inputs, min64(taps >= summed ? taps_of(j) : taps * (taps_of(j) / summed), MAX_CHUNK_TAPS));
