@@ -12,6 +12,7 @@ include csrc/flags.mk
 
 accepts = $(shell echo 'int main(void) { return 0; }' | $(CC) $(1) -x c - -o /dev/null 2>/dev/null && echo 1)
 ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
+OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,-Werror $(flag)),$(flag)))
 OPENMP := $(call accepts,$(LDFLAGS) $(openmp))
 
 kernels_of = $(wildcard csrc/kernels/$(1).c csrc/kernels/$(1)_f??.c)
@@ -33,7 +34,7 @@ $(BUILD)/settings: FORCE
 
 $(BUILD)/%.o: %.c csrc/flags.mk $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(CC) $(flags) -fPIC -Iinclude -Icsrc -Icsrc/kernels $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
+	$(CC) $(flags) $(OPTIONAL) -fPIC -Iinclude -Icsrc -Icsrc/kernels $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
 
 install: $(BUILD)/libpyconv.so
 	install -d $(DESTDIR)$(PREFIX)/lib $(DESTDIR)$(PREFIX)/include

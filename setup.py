@@ -60,6 +60,7 @@ class BuildKernels(build_ext):
         openmp = flags["openmp"] if self.accepts(flags["openmp"]) else []
         # Python's own flags ask for debug information and for -fwrapv, which slows inner loops.
         common = [*flags["flags"], "-O3", "-g0", "-fno-wrapv", *(f"-I{path}" for path in INCLUDES)]
+        common += [flag for flag in flags["optional"] if self.accepts(["-Werror", flag])]
         common += [f"-DBUILT_{part}" for part in isas + ["openmp"] * bool(openmp)]
         sources = {
             source: common + flags.get(f"flags_{isa}", [])

@@ -52,7 +52,9 @@ static void detect_core(void) {
   const unsigned vendor = cpuid(0, 0).ebx, signature = cpuid(1, 0).eax;
   const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
   detected.features = detect_features();
-  detected.slow_pairs = vendor == signature_INTEL_ebx;
+  detected.slow_pairs = detected.slow_streams = vendor == signature_INTEL_ebx;
+  /* Blocks that fill this L2 are up to a fifth slower, with another thread on the core. */
+  if (vendor == signature_INTEL_ebx) detected.l2_bytes -= detected.l2_bytes / 4;
   detected.split_avx512 = vendor == signature_AMD_ebx && family == 0x19;
   for (unsigned i = 0; i < 3 && cpuid(0x80000000, 0).eax >= 0x80000004; i++) {
     const registers part = cpuid(0x80000002 + i, 0);
@@ -64,13 +66,13 @@ static void detect_core(void) {}
 #endif
 
 static void detect(void) {
-  detect_core();
 #ifdef _SC_LEVEL2_CACHE_SIZE
   const long l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE), l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
   if (l1 > 0) detected.l1_bytes = l1;
   /* Blocks are sized from this, and must fit a thread's 2 MiB of scratch. */
   if (l2 > 0) detected.l2_bytes = clamp64(l2, 256 * KIB, 2 * MIB);
 #endif
+  detect_core();
 }
 
 const cpu *this_cpu(void) {

@@ -13,8 +13,9 @@ typedef enum cpu_feature {
 typedef struct cpu {
   unsigned features;
   bool slow_pairs;   /* vdpbf16ps does less in a cycle than float32 FMA does: Intel */
+  bool slow_streams; /* a core stores past the caches more slowly than through them: Intel */
   bool split_avx512; /* 512-bit operations take two turns of 256-bit units: Zen 4 */
-  int64_t l1_bytes, l2_bytes;
+  int64_t l1_bytes, l2_bytes; /* what blocks may count on */
   char model[49];
 } cpu;
 

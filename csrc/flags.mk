@@ -3,6 +3,11 @@
 # Every file. Sums must round as they are written, and scratch is reused for any type.
 flags = -std=gnu11 -D_GNU_SOURCE -ffp-contract=off -fno-strict-aliasing -fvisibility=hidden -pthread
 
+# Every file, where the compiler knows them. Skylake's cores cannot cache the decoding of a jump
+# that meets a 32-byte boundary, which slows a short loop by a third; GCC and Clang spell the cure
+# differently. The rest are passes that take a quarter of the build and add nothing to unrolled code.
+optional = -Wa,-mbranches-within-32B-boundaries -mbranches-within-32B-boundaries -fno-gcse -fno-gcse-after-reload -fno-tree-pre -fno-schedule-insns2
+
 # An ISA's flags apply to kernels/<isa>.c and kernels/<isa>_f??.c, and to nothing else.
 isas = avx512 avx512_bf16 avx2 amx
 flags_avx2 = -mavx2 -mfma -mf16c

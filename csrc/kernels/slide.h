@@ -56,7 +56,6 @@ static __attribute__((noinline)) void prefetch_for_rows(const lane_product *call
 /* One tile after another, through all columns: a short filter's tile is too brief for a call. */
 INLINE void slide_columns(const lane_product *call, slide_place at, int rows, bool scalar,
                           bool grouped) {
-
   const product *p = &call->product;
   const int64_t size = sizeof(real);
   const bool prefetches = call->streams.count || (p->ahead && p->ahead->next < p->ahead->end);

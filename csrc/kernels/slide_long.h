@@ -7,7 +7,11 @@
 
 #include "slide_steps.h"
 
+#if GROUP_ROWS > 7
 #define LONG_GROUP_ROWS 7
+#else
+#define LONG_GROUP_ROWS GROUP_ROWS
+#endif
 
 enum { TILE_LINES = 3 };
 

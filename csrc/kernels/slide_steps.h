@@ -21,15 +21,19 @@
 #include "lookahead.h"
 
 /* The tallest tiles: of one line, of one line of groups, and of three lines. With SLIDE_TAPS
- * vectors of B, one of A, a mask and an index, they fill the register file. float64 makes do
- * with the shorter ones everywhere, since the code grows with the square of the height. */
+ * vectors of B, one of A, a mask and an index, they fill the register file. float64 and SSE2
+ * make do with shorter ones, since the code grows with the square of the height. */
 #if REGISTERS == 32 && defined HAS_HALVES
 #define SLIDE_ROWS 14
 #define GROUP_ROWS 14
 #define LINE_ROWS 7
-#else
+#elif REGISTERS >= 16
 #define SLIDE_ROWS 10
 #define GROUP_ROWS 7
+#define LINE_ROWS 3
+#else
+#define SLIDE_ROWS 5
+#define GROUP_ROWS 4
 #define LINE_ROWS 3
 #endif
 

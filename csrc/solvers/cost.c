@@ -19,8 +19,12 @@ static double vector_bytes(const job *j) {
   return (double)(j->vectors->lanes * size_of(j->sum_type));
 }
 
-double vector_cycles(const job *j) {
+static double multiply_cycles(const job *j) {
   return vector_bytes(j) == CACHE_LINE && this_cpu()->split_avx512 ? 1 : 0.5;
+}
+
+double vector_cycles(const job *j) {
+  return vector_bytes(j) == CACHE_LINE ? fmax(multiply_cycles(j), 0.75) : 0.5;
 }
 
 static double load_factor(const job *j, bool misaligned) {
@@ -37,7 +41,7 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
                            call_size size) {
   const double tiles = (double)ceil_div(size.m, tallest), rows = (double)size.m / tiles,
                vectors = (double)width;
-  const double unit = vector_cycles(j),
+  const double unit = multiply_cycles(j),
                steps = (double)ceil_div(size.depth * gemm->pack, gemm->depth_unit);
   double step = tile_step_cycles(rows, vectors);
   if (gemm->depth_unit == gemm->pack) {
@@ -84,7 +88,7 @@ static double filled(const job *j, int64_t extent) {
 }
 
 double move_cycles(const job *j, move_size size) {
-  const double scalar = 1.2, lane = vector_cycles(j) / j->vectors->lanes;
+  const double scalar = 1.2, lane = multiply_cycles(j) / j->vectors->lanes;
   const bool transposes = size.from_planar != size.to_planar && size.channels > 1;
   const bool weaves = size.channels <= 4 && size.channels < j->vectors->lanes && !size.padded &&
                       size.step == 1 && j->type == j->sum_type && size.width >= j->vectors->lanes;

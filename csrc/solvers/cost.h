@@ -4,7 +4,7 @@
 
 #include "strip.h"
 
-/* The time of one vector multiply-add at full rate; loads go at the same rate. */
+/* The time of one vector operation outside a GEMM, where loads of whole lines set the pace. */
 double vector_cycles(const job *j);
 
 /* The sizes of one kernel call, as in `product`. */

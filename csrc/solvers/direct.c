@@ -155,7 +155,6 @@ static const char *prepare_direct(plan *p) {
   if (!settings.gemm->rows[settings.vectors]) return "this ISA has no register tile that wide";
   if (settings.packing == PACK_NEVER) return "it needs a packed filter";
   settings.panel = settings.vectors * settings.gemm->lanes;
-
   return tap_prepare((tap_plan *)p, &settings);
 }
 

@@ -17,12 +17,11 @@ static bool bypasses_caches(const worker *w, const tap_work *work) {
   const bool whole_lines =
       offsets % CACHE_LINE == 0 && j->vectors->lanes * size_of(j->sum_type) == CACHE_LINE;
   return work->is_final && whole_lines && is_depthwise(j) && is_memory_bound(j, 0) &&
-         tensor_bytes(j) > L3_SHARE;
+         tensor_bytes(j) > L3_SHARE && !this_cpu()->slow_streams;
 }
 
 static void multiply_lanewise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
-
   const lane_groups groups = lane_groups_of(j);
   const bool bypass = bypasses_caches(w, work);
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
@@ -34,7 +33,6 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
                        .tallest = w->plan->config.value[ROWS],
                        .bypass = bypass,
                        .fusion = work->fusion};
-
   slide_along_row(&runs, &call);
   product *p = &call.product;
   p->b = work->weights.data, p->n = work->outputs.count, p->ahead = &w->ahead;

@@ -40,7 +40,6 @@ double sink_cycles(const job *j, int64_t pixels) {
 void sink_reserve(plan *p, sink_plan *s, int64_t pixels, int64_t columns) {
   const job *j = &p->job;
   const int64_t size = size_of(j->sum_type);
-
   s->bias_at = reserve(&p->thread_bytes, columns * size);
   if (j->matrix_columns) {
     s->vectors = best_vectors(j, pixels);

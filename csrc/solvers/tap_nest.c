@@ -279,7 +279,6 @@ static void run_tile(worker *w, const sink *s, int64_t task) {
     prefetch_clear(w);
     /* A deep register tile lasts long enough to fetch its own lines of C. */
     const bool deep = !p->settings.method->spans_groups && volume_of(p->chunks.size) >= 256;
-
     const bool streams =
         p->settings.method->streams && has_lanes(&p->base.job, &w->operands->source);
     sink_prefetch(s, &kept, !(in_place && (deep || streams)));

@@ -56,7 +56,6 @@ typedef struct tap_settings {
   int flat;         /* see run_axis_of */
   bool fold;        /* phases along w become columns */
   bool pads_itself; /* see strip_form */
-
   packing packing;
 } tap_settings;
 

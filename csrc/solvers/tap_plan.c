@@ -302,7 +302,6 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   base->job = with_widest_strides(j);
   settings = &p->settings;
   p->fold = settings->fold ? tap_fold_factor(j) : 1;
-
   if (p->fold > 1) fold_job(p);
   base->gemm = settings->gemm;
   p->form = (strip_form){.type = settings->gemm->type,

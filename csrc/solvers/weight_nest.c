@@ -64,7 +64,6 @@ static void store_gradient(worker *w, const box *taps, columns outputs, const vi
 void weight_prefetch_pixels(worker *w, const weight_work *work) {
   const weight_plan *p = plan_of(w);
   const box block = grid_box(&p->blocks, work->block);
-
   prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
                  WHOLE);
   prefetch_region(w, TARGET, region_of(&block, work->outputs), WHOLE);
