@@ -27,8 +27,8 @@ static strip find_strip(worker *w, const box *block, const weight_work *work) {
       strip_in_place(&s, j, w->operands, &p->form, block, &work->taps, channels))
     return s;
   s = strip_at(w->scratch + p->strip_at, j, &p->form, block, &work->taps, channels.count);
+  s.whole_vectors = p->inputs_are_lanes;
   strip_gather(&s, j, w->operands, channels);
-  if (p->may_leak) strip_clear_tails(&s);
   return s;
 }
 

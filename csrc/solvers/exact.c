@@ -64,8 +64,9 @@ static bool all_finite(const mender *m, const view *tile, const int64_t count[AX
   return c.finite;
 }
 
+/* RIGHT too, as it is loaded in whole vectors. */
 static void start_sums(mender *m) {
-  memset(m->scratch + PARTIAL * SIDE * SIDE * m->size, 0, (size_t)(2 * SIDE * SIDE * m->size));
+  memset(m->scratch + RIGHT * SIDE * SIDE * m->size, 0, (size_t)(3 * SIDE * SIDE * m->size));
   m->terms = 0;
 }
 

@@ -63,7 +63,6 @@ static void accumulate_rowwise(worker *w, const weight_work *work) {
   const columns channels = source_channels(j, work->outputs, taps);
   const strip s = strip_at(w->scratch + p->strip_at, j, &p->form, &block, taps, channels.count);
   strip_gather(&s, j, w->operands, channels);
-  strip_clear_tails(&s);
   const view dy = rows_of_gradient(w, &block, work->outputs);
   lane_product lanes = {WHOLE_WINDOW, .lines = 1, .totals = true,
                         .product = {.m = taps->count[axis],

@@ -187,6 +187,22 @@ static bool has_scattered_zeros(const strip *s, const job *j, columns channels) 
          (s->planar && (w->first < 0 || last >= j->axes[AXIS_W].source));
 }
 
+/* Kernels multiply whole vectors, and so a little beyond a plane or a pixel. What scratch held
+ * there could be subnormal, on which an Intel core takes a hundred times as long. */
+static void clear_tails(const strip *s, const job *j) {
+  const int64_t size = size_of(s->pixels.type);
+  if (s->planar) {
+    for (int64_t at = s->segment_pixels * size; at < s->bytes; at += s->pixels.stride[AXIS_C]) {
+      if (s->pixels.type == j->sum_type) memset(s->data + at, 0, CACHE_LINE);
+      else memset(s->data + at, 0, PLANE_TAIL);
+    }
+  } else if (s->whole_vectors && s->channels % j->vectors->lanes) {
+    const int64_t used = s->channels * size, pitch = s->axes[AXIS_W].stride;
+    for (int64_t at = used < pitch ? used : s->bytes; at <= s->bytes; at += pitch)
+      memset(s->data + at, 0, CACHE_LINE);
+  }
+}
+
 void strip_gather(const strip *s, const job *j, const operands *o, columns channels) {
   if (!s->segment_pixels) return;
   region from = {.start[AXIS_C] = channels.first, .count[AXIS_C] = channels.count};
@@ -197,6 +213,7 @@ void strip_gather(const strip *s, const job *j, const operands *o, columns chann
   }
   const bool cleared = has_scattered_zeros(s, j, channels);
   if (cleared) memset(s->data, 0, (size_t)s->bytes);
+  else clear_tails(s, j);
   for (int64_t segment = 0; segment < s->segments; segment++) {
     to.data = s->data + segment * s->axes[AXIS_W].segment_stride;
     for (int64_t axis = AXIS_W, rest = segment; axis >= AXIS_N; rest /= s->axes[axis--].segments) {
@@ -206,11 +223,4 @@ void strip_gather(const strip *s, const job *j, const operands *o, columns chann
     if (cleared) gather_inside(j, o, SOURCE, &to, &from);
     else gather(j, o, SOURCE, &to, &from);
   }
-}
-
-void strip_clear_tails(const strip *s) {
-  const int64_t used = s->segment_pixels * size_of(s->pixels.type),
-                pitch = s->pixels.stride[AXIS_C];
-  for (int64_t plane = 0; plane < s->bytes; plane += pitch)
-    memset(s->pixels.data + plane + used, 0, PLANE_TAIL);
 }

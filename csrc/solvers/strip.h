@@ -38,6 +38,7 @@ typedef struct strip {
   int64_t channels; /* with any zeros that fill the last pair */
   int64_t segment_pixels, segments, bytes;
   bool planar, in_place;
+  bool whole_vectors; /* the kernel loads each pixel's channels in whole vectors */
   /* Without padding, only these bytes of each row exist, counted from `pixels`. */
   int64_t window_start, window_bytes;
 } strip;
@@ -87,7 +88,5 @@ static inline int64_t strip_tap_step(const strip *s, const job *j, const box *ta
                                : s->pixels.stride[axis];
 }
 
+/* Also zeroes what a kernel multiplies beyond each plane, or each pixel of whole vectors. */
 void strip_gather(const strip *s, const job *j, const operands *o, columns channels);
-
-/* Zeroes what follows each plane, for kernels that multiply a little beyond it. */
-void strip_clear_tails(const strip *s);

@@ -102,8 +102,9 @@ static void multiply(worker *w, int64_t task, const tile_block *b, columns outpu
   offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
   for (int64_t entry = 0; entry < t->entries; entry++)
     batch[entry] = (offset_pair){entry_offset(j, t, b, entry), entry * t->chunk * row};
+  /* The transform back reads whole vectors, and stale scratch could be subnormal. */
   product call = {.m = b->count,
-                  .n = outputs.count,
+                  .n = round_up(outputs.count, j->vectors->lanes),
                   .a_row = t->pitch,
                   .a_step = size,
                   .b_step = row,

@@ -76,8 +76,9 @@ static void accumulate(worker *w, const weight_work *work) {
                   .vectors = p->weights.vectors,
                   .ahead = &w->ahead};
   for (int64_t column = 0; column < work->outputs.count; column += panel) {
-    call.n = min64(work->outputs.count - column, panel);
-    transform_gradient(w, &b, (columns){work->outputs.first + column, call.n});
+    const int64_t outputs = min64(work->outputs.count - column, panel);
+    transform_gradient(w, &b, (columns){work->outputs.first + column, outputs});
+    call.n = round_up(outputs, j->vectors->lanes); /* as the transform back reads them */
     for (int64_t input = 0; input < inputs; input += t->chunk) {
       view tile = work->tile;
       advance(&tile, AXIS_INPUTS, input), advance(&tile, AXIS_OUTPUTS, column);
@@ -91,7 +92,7 @@ static void accumulate(worker *w, const weight_work *work) {
           call.c = w->scratch + p->sums_at + plane * p->sums_plane;
           j->vectors->gemm->multiply(&call);
         }
-        add_taps(w, entry, call.m, call.n, tile, work->add);
+        add_taps(w, entry, call.m, outputs, tile, work->add);
       }
     }
   }

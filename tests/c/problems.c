@@ -54,6 +54,7 @@ static void run_every_plan(const trial *t) {
     pyconv_options options = {.threads = random_threads()};
     options.config[t->pass] = p->config;
     CHECK(trial_run(t, options), "%s is listed, but refused: %s", p->config, pyconv_last_error());
+    trial_run_on_subnormals(t, p->config);
     turn_knobs(p->config, turned, sizeof turned);
     options.config[t->pass] = turned;
     trial_run(t, options);

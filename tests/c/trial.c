@@ -245,3 +245,34 @@ bool trial_run(const trial *t, pyconv_options options) {
   pyconv_handle_destroy(handle);
   return true;
 }
+
+/* Whether an operand was subnormal since the last call. Only x86 keeps a record of that. */
+static bool met_subnormal(void) {
+#ifdef __x86_64__
+  const unsigned flag = 2, status = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(status & ~flag);
+  return status & flag;
+#else
+  return false;
+#endif
+}
+
+void trial_run_on_subnormals(const trial *t, const char *config) {
+  pyconv_options options = {.threads = 1};
+  options.config[t->pass] = config;
+  pyconv_handle *handle;
+  size_t bytes = 0;
+  if (!SUCCEEDS(trial_open(t, options, &handle))) return;
+  SUCCEEDS(pyconv_scratch_size(handle, t->pass, &bytes));
+  const int64_t words = ceil_div((int64_t)bytes, 4);
+  uint32_t *scratch = guarded(4 * words, NO_FILL);
+  for (int64_t i = 0; i < words; i++) scratch[i] = 1;
+  SUCCEEDS(pyconv_bind_scratch(handle, scratch, bytes));
+  trial_reset(t);
+  met_subnormal();
+  SUCCEEDS(pyconv_execute(handle, t->pass, t->flags));
+  /* The tails of GELU and SiLU are subnormal by themselves. */
+  CHECK(!met_subnormal() || t->problem.activation >= PYCONV_GELU, "stale scratch is multiplied");
+  trial_verify(t);
+  pyconv_handle_destroy(handle);
+}

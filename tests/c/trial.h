@@ -51,3 +51,6 @@ void trial_verify(const trial *t);
 
 /* All of the above, on the library's threads. Returns false where the options are refused. */
 bool trial_run(const trial *t, pyconv_options options);
+
+/* Unused lanes must not come from stale scratch: subnormals are very slow on Intel cores. */
+void trial_run_on_subnormals(const trial *t, const char *config);
