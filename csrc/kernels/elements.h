@@ -33,6 +33,21 @@ INLINE void put_reals(void *p, vec v, int n, bool add) {
   store_reals(p, v, n);
 }
 
+/* A whole vector that need not stay in cache. A fence must follow the last of them. */
+INLINE void stream_reals(void *p, vec v) {
+#ifdef HAS_STREAMS
+  vec_stream(p, v);
+#else
+  vec_store(p, v);
+#endif
+}
+
+INLINE void stream_fence(void) {
+#ifdef HAS_STREAMS
+  _mm_sfence();
+#endif
+}
+
 /* Zero times a finite number is zero, and times anything else NaN. */
 INLINE vec add_poison(vec poison, vec v) { return vec_fma(v, vec_zero(), poison); }
 

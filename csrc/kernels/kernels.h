@@ -70,13 +70,20 @@ typedef struct lane_groups {
   int32_t index[CACHE_LINE / sizeof(float)];
 } lane_groups;
 
-enum { MAX_STREAMS = 9, MAX_LINES = 64 };
+enum { MAX_STREAMS = 3, MAX_LINES = 64, STENCIL_TAPS = 3 };
 
-/* Offsets at which a later call reads or writes in the same pattern. They are prefetched. */
+/* A row of pixels that a later call reads or writes. It is prefetched. */
+typedef struct lane_stream {
+  int64_t offset;        /* from this call's operand */
+  int64_t pixels, pitch; /* how many there are for each of this call's, and how far apart */
+  int64_t part;          /* of dense pixels: which of the phases that share them this is */
+  bool dense;            /* the call's columns are all of a pixel */
+} lane_stream;
+
 typedef struct lane_streams {
   int count;
-  int64_t a[MAX_STREAMS];
-  int64_t other; /* into C for `slide` and into B for `slide_long`; 0 for none */
+  lane_stream a[MAX_STREAMS];
+  lane_stream other; /* of B for `slide_long`, and otherwise of C */
 } lane_streams;
 
 /* A product lane by lane. There are no panels, and no lane beyond n is read.
@@ -94,8 +101,8 @@ typedef struct lane_product {
   bool totals;               /* n is at most one vector, and C[i] is the sum over j */
   lane_streams streams;
 
-  /* `slide` only. */
-  int64_t tallest; /* of a register tile */
+  /* `slide` and `stencil` only. */
+  int64_t tallest; /* the most rows to take through the columns at a time */
   bool bypass;     /* C is whole cache lines that are not added to, and need not stay in cache */
   const fusion *fusion; /* optional, where C is not added to; a broadcast has one bias */
 
@@ -174,6 +181,8 @@ typedef struct vector_kernels {
   const gemm_kernels *gemm;
   /* To broadcast is to take B_t[p] as one number, and A in whole vectors without a window. */
   void (*slide)(const lane_product *, bool broadcast);
+  /* For a count and a depth from 1 to STENCIL_TAPS, without groups. It sums over t first. */
+  void (*stencil)(const lane_product *);
   /* For few rows and long sums. Their order depends on m and on the lines. */
   void (*slide_long)(const lane_product *);
   /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity before its fusion. */

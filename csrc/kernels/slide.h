@@ -7,16 +7,15 @@
 #include "fusion.h"
 #include "slide_steps.h"
 
-INLINE void slide_tile(const lane_product *call, const slide_place *at, int rows, bool scalar,
-                       bool grouped) {
+INLINE void slide_tile(const lane_product *call, const slide_place *at, slide_shape shape) {
   const product *p = &call->product;
-  const slide_shape shape = {rows, 1, 1, scalar, grouped};
+  const int rows = shape.rows;
+  const bool scalar = shape.scalar, grouped = shape.grouped;
   slide_state s;
   slide_start(&s, shape, call, at);
   for (const offset_pair *entry = p->batch, *end = entry + p->count; entry < end; entry++) {
-    s.window = at->window + entry->a;
     for (int input = 0; input < (grouped ? call->groups->inputs : 1); input++) {
-      if (grouped) s.index = lane_index_load(call->groups->index) + input;
+      s.window = at->window + entry->a + slide_take_input(&s, shape, call, input);
       s.at = at->at, s.b = at->b + entry->b + input * call->input_stride;
       slide_entry(&s, shape, p->depth);
     }
@@ -42,43 +41,31 @@ INLINE void slide_tile(const lane_product *call, const slide_place *at, int rows
   slide_store(call, at->c, s.sums[0], rows, at->lanes);
 }
 
-static __attribute__((noinline)) void prefetch_for_rows(const lane_product *call, uint64_t a,
-                                                        const char *c, int64_t rows,
-                                                        bool new_line) {
-  const product *p = &call->product;
-  const lane_streams *next = &call->streams;
-  lookahead_burst(p->ahead, rows * p->count * p->depth * (call->groups ? call->groups->inputs : 1));
-  if (!new_line) return;
-  for (int i = 0; i < next->count; i++) prefetch_pixels(a + next->a[i], p->a_row, rows);
-  if (next->other) prefetch_pixels((uintptr_t)c + next->other, p->c_row, rows);
-}
-
 /* One tile after another, through all columns: a short filter's tile is too brief for a call. */
-INLINE void slide_columns(const lane_product *call, slide_place at, int rows, bool scalar,
-                          bool grouped) {
+INLINE void slide_columns(const lane_product *call, slide_place at, slide_shape shape) {
   const product *p = &call->product;
-  const int64_t size = sizeof(real);
-  const bool prefetches = call->streams.count || (p->ahead && p->ahead->next < p->ahead->end);
+  const bool prefetches = looks_ahead(call);
   for (int64_t done = 0; done < p->n; done += at.lanes) {
-    take_lanes(&at, grouped ? call->groups : NULL, p->n - done);
-    if (prefetches)
-      prefetch_for_rows(call, at.window + at.at, at.c, rows, done * size % CACHE_LINE < VEC_BYTES);
-    slide_tile(call, &at, rows, scalar, grouped);
-    at.window += at.a_lanes * size, at.c += at.lanes * size;
-    if (!scalar) at.b += at.lanes * size;
+    take_lanes(&at, shape.grouped ? call->groups : NULL, p->n - done);
+    if (prefetches) prefetch_for_rows(call, &at, shape.rows);
+    slide_tile(call, &at, shape);
+    pass_lanes(&at, shape.scalar);
   }
 }
 
-enum { SLIDE_VECTOR, SLIDE_BROADCAST, SLIDE_GROUPS };
+enum { SLIDE_VECTOR, SLIDE_BROADCAST, SLIDE_GROUPS, SLIDE_SPREAD };
 
 #define DEFINE_SLIDE(rows, kind)                                                                   \
   static void slide_tile_##rows##_##kind(const lane_product *restrict call,                        \
                                          const slide_place *at) {                                  \
-    slide_columns(call, *at, rows, SLIDE_##kind == SLIDE_BROADCAST, SLIDE_##kind == SLIDE_GROUPS); \
+    slide_columns(call, *at,                                                                       \
+                  (slide_shape){rows, 1, 1, SLIDE_##kind == SLIDE_BROADCAST,                       \
+                                SLIDE_##kind >= SLIDE_GROUPS, SLIDE_##kind == SLIDE_SPREAD});      \
   }
 #define NAME_SLIDE(rows, kind) [SLIDE_##kind][rows] = slide_tile_##rows##_##kind,
 #define SLIDE_TILES(X)                                                                             \
-  UP_TO(SLIDE_ROWS, X, VECTOR) UP_TO(SLIDE_ROWS, X, BROADCAST) UP_TO(GROUP_ROWS, X, GROUPS)
+  UP_TO(SLIDE_ROWS, X, VECTOR)                                                                     \
+  UP_TO(SLIDE_ROWS, X, BROADCAST) UP_TO(GROUP_ROWS, X, GROUPS) UP_TO(SLIDE_ROWS, X, SPREAD)
 
 SLIDE_TILES(DEFINE_SLIDE)
 
@@ -86,16 +73,16 @@ static slide_function *const slide_tiles[][SLIDE_ROWS + 1] = {SLIDE_TILES(NAME_S
 
 static void slide(const lane_product *call, bool broadcast) {
   const product *p = &call->product;
-  const int kind = call->groups ? SLIDE_GROUPS : broadcast ? SLIDE_BROADCAST : SLIDE_VECTOR;
+  const int kind = spreads(call->groups) ? SLIDE_SPREAD
+                   : call->groups        ? SLIDE_GROUPS
+                   : broadcast           ? SLIDE_BROADCAST
+                                         : SLIDE_VECTOR;
   even_rows split =
-      even_rows_of(p->m, min64(call->tallest, call->groups ? GROUP_ROWS : SLIDE_ROWS));
+      even_rows_of(p->m, min64(call->tallest, kind == SLIDE_GROUPS ? GROUP_ROWS : SLIDE_ROWS));
   for (int64_t i = 0, rows; i < p->m; i += rows) {
     rows = next_rows(&split);
-    slide_place at = first_place(call);
-    at.at += (uint64_t)(i * p->a_row), at.c += i * p->c_row;
+    const slide_place at = place_of_row(call, i);
     slide_tiles[kind][rows](call, &at);
   }
-#ifdef HAS_STREAMS
-  if (call->bypass) _mm_sfence();
-#endif
+  if (call->bypass) stream_fence();
 }

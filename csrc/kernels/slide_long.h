@@ -5,7 +5,7 @@
  * which share each load of B, or else sums one line in several sets. */
 #pragma once
 
-#include "slide_steps.h"
+#include "stencil_long.h"
 
 #if GROUP_ROWS > 7
 #define LONG_GROUP_ROWS 7
@@ -16,19 +16,20 @@
 enum { TILE_LINES = 3 };
 
 INLINE void long_tile(const lane_product *call, const slide_place *at, int rows, int lines,
-                      bool grouped) {
+                      bool grouped, bool spread) {
   const product *p = &call->product;
   const int room = grouped ? GROUP_ROWS : SLIDE_ROWS;
   const int sets = lines > 1 ? 1 : 4 * rows <= room ? 4 : 2 * rows <= room ? 2 : 1;
-  const slide_shape shape = {rows, lines, sets, false, grouped};
+  const slide_shape shape = {rows, lines, sets, false, grouped, spread};
   slide_state s;
   slide_start(&s, shape, call, at);
-  if (grouped) s.index = lane_index_load(call->groups->index) + at->input;
+  const uint64_t window = at->window + slide_take_input(&s, shape, call, at->input);
   for (int64_t t = 0; t < p->count; t++) {
     s.present = lines > 1 || call->present ? call->present[t] >> at->line & at->line_mask : 1;
     if (lines == 1 && !s.present) continue;
-    s.window = at->window + p->batch[t].a, s.at = at->at, s.b = at->b + p->batch[t].b;
-    slide_entry(&s, shape, p->depth);
+    s.window = window + p->batch[t].a, s.at = at->at, s.b = at->b + p->batch[t].b;
+    if (lines > 1 && rows <= STENCIL_TAPS) stencil_entry(&s, shape, p->depth);
+    else slide_entry(&s, shape, p->depth);
     if (lines == 1) lookahead_burst(p->ahead, rows * p->depth);
   }
   UNROLLED for (int set = 1; set < sets; set++) {
@@ -40,17 +41,18 @@ INLINE void long_tile(const lane_product *call, const slide_place *at, int rows,
   }
 }
 
-/* Bit 0: grouped. Bit 1: several lines. */
-enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES };
+/* Bit 0: grouped. Bit 1: several lines. Bit 2: spread. */
+enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES, LONG_SPREAD_LINES = 7 };
 
 #define DEFINE_LONG(rows, kind)                                                                    \
   static void slide_tile_##rows##_##kind(const lane_product *call, const slide_place *at) {        \
-    long_tile(call, at, rows, LONG_##kind & 2 ? TILE_LINES : 1, LONG_##kind & 1);                  \
+    long_tile(call, at, rows, LONG_##kind & 2 ? TILE_LINES : 1, LONG_##kind & 1, LONG_##kind & 4); \
   }
 #define NAME_LONG(rows, kind) [LONG_##kind][rows] = slide_tile_##rows##_##kind,
 #define LONG_TILES(X)                                                                              \
   UP_TO(SLIDE_ROWS, X, LINE)                                                                       \
-  UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE) UP_TO(LINE_ROWS, X, LINES) UP_TO(LINE_ROWS, X, GROUP_LINES)
+  UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE)                                                            \
+  UP_TO(LINE_ROWS, X, LINES) UP_TO(LINE_ROWS, X, GROUP_LINES) UP_TO(LINE_ROWS, X, SPREAD_LINES)
 
 LONG_TILES(DEFINE_LONG)
 
@@ -58,19 +60,15 @@ static slide_function *const long_tiles[][SLIDE_ROWS + 1] = {LONG_TILES(NAME_LON
 
 static void prefetch_for_entries(const lane_product *call, const slide_place *at) {
   const product *p = &call->product;
-  const lane_streams *next = &call->streams;
-  for (const offset_pair *entry = p->batch; entry < p->batch + p->count; entry++) {
-    for (int i = 0; i < next->count; i++)
-      prefetch_pixels(at->window + at->at + entry->a + next->a[i], p->a_step, p->depth);
-    if (next->other)
-      prefetch_pixels((uintptr_t)at->b + entry->b + next->other, p->b_step, p->depth);
-  }
+  for (const offset_pair *entry = p->batch; entry < p->batch + p->count; entry++)
+    prefetch_beside(call, at, at->window + at->at + entry->a, at->b + entry->b, p->depth);
 }
 
 /* All inputs, lines and rows of one vector, while its operands are in L1. */
 static void long_column(const lane_product *call, const slide_place *first, bool several) {
   const product *p = &call->product;
   const bool grouped = call->groups;
+  const int kind = several && spreads(call->groups) ? LONG_SPREAD_LINES : 2 * several + grouped;
   const even_rows all_lines = even_rows_of(call->lines, several ? TILE_LINES : 1);
   const even_rows all_rows = even_rows_of(p->m, grouped ? LONG_GROUP_ROWS : SLIDE_ROWS);
   slide_place at = {.b = first->b, .a_lanes = first->a_lanes, .lanes = first->lanes};
@@ -86,7 +84,7 @@ static void long_column(const lane_product *call, const slide_place *first, bool
         at.at = first->at + (uint64_t)(i * p->a_row);
         at.c = first->c + at.input * call->input_stride + line * call->c_line + i * p->c_row;
         if (several) lookahead_burst(p->ahead, lines * rows * p->count * p->depth);
-        long_tiles[2 * several + grouped][rows](call, &at);
+        long_tiles[kind][rows](call, &at);
       }
     }
   }
@@ -96,19 +94,17 @@ static void slide_long(const lane_product *call) {
   const product *p = &call->product;
   const bool several = call->lines > 1 && p->m <= LINE_ROWS;
   const bool one_tile = several && call->lines <= TILE_LINES && !call->groups;
-  const int64_t size = sizeof(real);
-  slide_place at = first_place(call);
+  slide_place at = place_of_row(call, 0);
   if (one_tile) at.line_mask = (1u << call->lines) - 1;
   for (int64_t done = 0; done < p->n; done += at.lanes) {
     take_lanes(&at, call->groups, p->n - done);
-    if (call->streams.count && done * size % CACHE_LINE < VEC_BYTES)
-      prefetch_for_entries(call, &at);
+    if (call->streams.count) prefetch_for_entries(call, &at);
     if (one_tile) {
       lookahead_burst(p->ahead, call->lines * p->m * p->count * p->depth);
       long_tiles[LONG_LINES][p->m](call, &at);
     } else {
       long_column(call, &at, several);
     }
-    at.window += at.a_lanes * size, at.b += at.lanes * size, at.c += at.lanes * size;
+    pass_lanes(&at, false);
   }
 }

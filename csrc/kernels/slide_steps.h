@@ -12,13 +12,14 @@
  *
  *   a0 a1 b0 b1  ->  a0 a0 b0 b0,  then  a1 a1 b1 b1
  *
+ * Where a vector has room for only one group, a broadcast spreads the input, with no permute.
+ *
  * Steps at an edge jump over the loads that fall outside the window, and mask the
  * lanes that fall beyond the last channel. So a user's tensor is read where it is. */
 #pragma once
 
-#include "elements.h"
 #include "heights.h"
-#include "lookahead.h"
+#include "streams.h"
 
 /* The tallest tiles: of one line, of one line of groups, and of three lines. With SLIDE_TAPS
  * vectors of B, one of A, a mask and an index, they fill the register file. float64 and SSE2
@@ -44,6 +45,7 @@ typedef struct slide_shape {
   int rows, lines;
   int sets; /* of accumulators for the same sums: tap j adds to set j % sets */
   bool scalar, grouped;
+  bool spread; /* grouped, with one group to a vector: its inputs are broadcast */
 } slide_shape;
 
 typedef struct slide_state {
@@ -62,6 +64,7 @@ typedef struct slide_place {
   uint64_t window, at;
   const char *b;
   char *c;
+  int64_t a_done, done; /* bytes of the columns before it */
   int a_lanes, lanes;
   int input, line; /* for slide_long, with a bit for each line from that one on */
   uint64_t line_mask;
@@ -73,11 +76,27 @@ INLINE void slide_start(slide_state *s, slide_shape shape, const lane_product *c
   s->a_row = p->a_row, s->a_step = p->a_step, s->a_line = call->a_line, s->b_step = p->b_step;
   s->window_bytes = (uint64_t)call->window_bytes;
   s->a_lanes = at->a_lanes, s->b_lanes = at->lanes;
-  s->whole_bytes = s->a_lanes == LANES ? s->window_bytes : 0;
+  s->whole_bytes = (shape.spread ? s->b_lanes : s->a_lanes) == LANES ? s->window_bytes : 0;
   UNROLLED for (int i = 0; i < shape.lines * shape.sets; i++) {
     UNROLLED for (int row = 0; row < shape.rows; row++) s->sums[i][row] = vec_zero();
   }
 }
+
+INLINE vec slide_load(const slide_state *s, slide_shape shape, const char *from, bool masked) {
+  if (shape.spread) return vec_broadcast(from);
+  const vec a = masked ? vec_load_part(from, s->a_lanes) : vec_load(from);
+  return shape.grouped ? vec_permute(a, s->index) : a;
+}
+
+/* Returns how far the input lies from where its vector starts. */
+INLINE uint64_t slide_take_input(slide_state *s, slide_shape shape, const lane_product *call,
+                                 int input) {
+  if (shape.spread) return (uint64_t)input * sizeof(real);
+  if (shape.grouped) s->index = lane_index_load(call->groups->index) + input;
+  return 0;
+}
+
+INLINE bool spreads(const lane_groups *g) { return g && !g->index[g->outputs_per_vector - 1]; }
 
 INLINE void slide_line(slide_state *s, slide_shape shape, const vec *b, int taps, uint64_t window,
                        int line, int first_set, bool edge) {
@@ -86,8 +105,7 @@ INLINE void slide_line(slide_state *s, slide_shape shape, const vec *b, int taps
     OPAQUE(at);
     if (edge && __builtin_expect(at >= s->window_bytes, false)) continue;
     const char *from = (const char *)(window + at);
-    vec a = edge ? vec_load_part(from, s->a_lanes) : vec_load(from);
-    if (shape.grouped) a = vec_permute(a, s->index);
+    const vec a = slide_load(s, shape, from, edge);
     UNROLLED for (int j = 0; j < taps; j++) {
       if (i - j < 0 || i - j >= shape.rows) continue;
       vec *sum = &s->sums[line + (first_set + j) % shape.sets][i - j];
@@ -125,7 +143,8 @@ INLINE void slide_taps(slide_state *s, slide_shape shape, int taps, int first_se
     OPAQUE(s->window);
   }
   const uint64_t last = s->at + (uint64_t)((shape.rows + taps - 2) * s->a_row);
-  if (shape.scalar || (!shape.grouped && s->at < s->whole_bytes && last < s->window_bytes))
+  if (shape.scalar ||
+      ((!shape.grouped || shape.spread) && s->at < s->whole_bytes && last < s->window_bytes))
     slide_steps(s, shape, taps, first_set, false);
   else slide_steps(s, shape, taps, first_set, true);
 }
@@ -146,18 +165,25 @@ INLINE void slide_entry(slide_state *s, slide_shape shape, int64_t left) {
   ROLLED for (; left; left--) slide_taps(s, shape, 1, 0);
 }
 
-INLINE slide_place first_place(const lane_product *call) {
+INLINE slide_place place_of_row(const lane_product *call, int64_t row) {
   const product *p = &call->product;
   return (slide_place){.window = (uintptr_t)p->a + (uint64_t)call->window_start,
-                       .at = -(uint64_t)call->window_start,
+                       .at = (uint64_t)(row * p->a_row) - (uint64_t)call->window_start,
                        .b = p->b,
-                       .c = p->c};
+                       .c = p->c + row * p->c_row};
 }
 
 /* Narrows a place to one vector of the `left` columns that remain. */
 INLINE void take_lanes(slide_place *at, const lane_groups *groups, int64_t left) {
   at->a_lanes = at->lanes = (int)min64(left, groups ? groups->outputs_per_vector : LANES);
   if (groups) at->a_lanes = groups->index[at->lanes - 1] + groups->inputs;
+}
+
+INLINE void pass_lanes(slide_place *at, bool scalar) {
+  const int64_t a_bytes = at->a_lanes * (int64_t)sizeof(real),
+                bytes = at->lanes * (int64_t)sizeof(real);
+  at->window += (uint64_t)a_bytes, at->a_done += a_bytes, at->c += bytes, at->done += bytes;
+  if (!scalar) at->b += bytes;
 }
 
 static void put_rows(const lane_product *call, char *c, const vec *sums, int rows, int lanes) {
@@ -187,9 +213,24 @@ INLINE void slide_store(const lane_product *call, char *c, const vec *sums, int 
   }
 }
 
-/* Prefetches one line at each of `count` pixels. */
-INLINE void prefetch_pixels(uint64_t first, int64_t pitch, int64_t count) {
-  for (; count > 0; count--, first += pitch) prefetch_line((const char *)first);
+INLINE bool looks_ahead(const lane_product *call) {
+  const lookahead *list = call->product.ahead;
+  return call->streams.count || (list && list->next < list->end);
+}
+
+/* `a` and `other` are where a place's vector starts, for `positions` positions. */
+INLINE void prefetch_beside(const lane_product *call, const slide_place *at, uint64_t a,
+                            const char *other, int64_t positions) {
+  const int64_t size = sizeof(real);
+  prefetch_streams(&call->streams, (stream_place){a, at->a_done, at->a_lanes * size},
+                   (stream_place){(uintptr_t)other, at->done, at->lanes * size}, positions);
+}
+
+static __attribute__((noinline)) void prefetch_for_rows(const lane_product *call,
+                                                        const slide_place *at, int64_t rows) {
+  const product *p = &call->product;
+  lookahead_burst(p->ahead, rows * p->count * p->depth * (call->groups ? call->groups->inputs : 1));
+  prefetch_beside(call, at, at->window + at->at, at->c, rows);
 }
 
 typedef void slide_function(const lane_product *, const slide_place *);

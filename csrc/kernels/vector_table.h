@@ -6,6 +6,7 @@
 #include "move_table.h"
 #include "slide.h"
 #include "slide_long.h"
+#include "stencil.h"
 #include "sweeps.h"
 #include "winograd.h"
 
@@ -16,6 +17,7 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
    .slide_rows = SLIDE_ROWS,                                                                       \
    .gemm = &real_gemm,                                                                             \
    .slide = slide,                                                                                 \
+   .stencil = stencil,                                                                             \
    .slide_long = slide_long,                                                                       \
    .transform = transform_tile,                                                                    \
    .total = total_columns,                                                                         \

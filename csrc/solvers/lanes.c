@@ -18,25 +18,43 @@ lane_groups lane_groups_of(const job *j) {
   return g;
 }
 
-lane_streams lane_streams_of(const job *j, const strip *s, const box *taps, const view *target,
-                             int64_t rows) {
-  enum { FLAT_DISTANCE = 32 }; /* pixels ahead, in an image of one row */
+bool fits_stencil(const job *j) {
+  int64_t taps[4];
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
+    taps[axis] = taps_in_phase(&j->axes[axis], j->axes[axis].taps);
+  return is_depthwise(j) && max64(taps[AXIS_D] * taps[AXIS_H], taps[AXIS_W]) <= STENCIL_TAPS;
+}
+
+/* An image of one row is prefetched some pixels ahead instead. */
+static int stream_axis(const job *j) { return j->axes[AXIS_H].source == 1 ? AXIS_W : AXIS_H; }
+static int64_t stream_distance(const job *j, int64_t rows) {
+  return stream_axis(j) == AXIS_W ? 32 : rows;
+}
+
+lane_streams lane_streams_of(const job *j, const strip *s, const box *taps, int64_t rows) {
   lane_streams next = {0};
   if (!s->in_place || tensor_bytes(j) < (double)this_cpu()->l2_bytes) return next;
-  const bool flat = j->axes[AXIS_H].source == 1;
-  const int along = flat ? AXIS_W : AXIS_H;
-  const int64_t distance = flat ? FLAT_DISTANCE : rows;
-  int64_t last = distance * j->axes[along].step * s->axes[along].stride, fresh[4];
-  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
+  const int along = stream_axis(j);
+  int64_t last = stream_distance(j, rows) * j->axes[along].step * s->axes[along].stride;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
     last += strip_tap(s, j, axis, taps->start[axis] + taps->count[axis] - 1);
-    fresh[axis] = min64(min64(j->axes[axis].step, taps->count[axis]), 3);
+  /* Of a long stride with few taps, only the pixels under the last tap. */
+  const int64_t step = j->axes[AXIS_W].step, pixel = s->axes[AXIS_W].stride,
+                pixels = step > 2 * taps->count[AXIS_W] ? 1 : step, pitch = step / pixels * pixel;
+  next.count = (int)min64(min64(j->axes[AXIS_H].step, taps->count[AXIS_H]), MAX_STREAMS);
+  for (int h = 0; h < next.count; h++) {
+    next.a[h] = (lane_stream){last - h * s->axes[AXIS_H].stride - (pixels - 1) * pixel, pixels,
+                              pitch, .dense = pitch == s->channels * size_of(j->sum_type)};
   }
-  for (int64_t h = 0; h < fresh[AXIS_H]; h++) {
-    for (int64_t w = 0; w < fresh[AXIS_W]; w++)
-      next.a[next.count++] = last - h * s->axes[AXIS_H].stride - w * s->axes[AXIS_W].stride;
-  }
-  if (target) next.other = distance * target->stride[along];
   return next;
+}
+
+lane_stream target_stream_of(const job *j, const view *target, int64_t channels, int64_t phase,
+                             int64_t rows) {
+  const int64_t pixel = channels * size_of(j->sum_type), pitch = target->stride[AXIS_W];
+  const bool dense = pitch == pixel * j->axes[AXIS_W].phases;
+  return (lane_stream){stream_distance(j, rows) * target->stride[stream_axis(j)], 1,
+                       dense ? pixel : pitch, phase, dense};
 }
 
 bool is_memory_bound(const job *j, int64_t columns) {

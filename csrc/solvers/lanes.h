@@ -10,20 +10,36 @@ lane_groups lane_groups_of(const job *j);
 
 static inline bool is_depthwise(const job *j) { return j->inputs * j->outputs == 1; }
 
+/* Whether each phase has a depthwise filter that stays in registers. */
+bool fits_stencil(const job *j);
+
+/* Whether a vector holds one group, whose inputs are then broadcast and not permuted. */
+static inline bool is_spread(const job *j) {
+  return 2 * max64(j->inputs, j->outputs) > j->vectors->lanes;
+}
+
 /* For slide_cycles. */
 static inline unsigned how_it_slides(const job *j) {
-  return (slides(&j->axes[AXIS_W]) ? SLIDING : 0) | (is_depthwise(j) ? 0 : PERMUTED);
+  return (slides(&j->axes[AXIS_W]) ? SLIDING : 0) |
+         (is_depthwise(j) || is_spread(j) ? 0 : PERMUTED);
 }
 
 /* Whether pixels of the tensors straddle vectors. */
 static inline bool has_ragged_pixels(const job *j) {
-  return j->groups * j->inputs % j->vectors->lanes;
+  return !is_spread(j) && j->groups * j->inputs % j->vectors->lanes;
 }
 
 /* Where a kernel that reads the tensor itself will be `rows` rows later: the source pixels that
- * no earlier row has touched, and the same pixels of `target`, which is optional. */
-lane_streams lane_streams_of(const job *j, const strip *s, const box *taps, const view *target,
+ * no earlier row has touched. */
+lane_streams lane_streams_of(const job *j, const strip *s, const box *taps, int64_t rows);
+
+/* The same for the target, of which a call has one phase along w. */
+lane_stream target_stream_of(const job *j, const view *target, int64_t channels, int64_t phase,
                              int64_t rows);
+
+enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
+
+static inline bool comes_from_memory(const job *j) { return tensor_bytes(j) > L3_SHARE / 2; }
 
 /* Whether the job only waits for memory, and kernels should walk it a few pixels at a time. */
 bool is_memory_bound(const job *j, int64_t columns);

@@ -9,7 +9,6 @@ enum { PIXELS, WIDTH, COLUMNS, ROWS };
 /* A target that will have left L3 before anyone reads it need not be fetched to be written.
  * It must be written once, a line with each store. */
 static bool bypasses_caches(const worker *w, const tap_work *work) {
-  enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
   const job *j = &w->plan->job;
   uint64_t offsets =
       (uintptr_t)work->tile.data | (uint64_t)(work->outputs.count * size_of(j->sum_type));
@@ -23,22 +22,27 @@ static bool bypasses_caches(const worker *w, const tap_work *work) {
 static void multiply_lanewise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
   const lane_groups groups = lane_groups_of(j);
-  const bool bypass = bypasses_caches(w, work);
+  const bool bypass = bypasses_caches(w, work), stencil = fits_stencil(j);
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
   lane_product call = {.groups = is_depthwise(j) ? NULL : &groups,
                        .input_stride = work->weights.stride[AXIS_INPUTS],
-                       .streams =
-                           lane_streams_of(j, work->strip, &work->taps,
-                                           work->in_place && !bypass ? &work->tile : NULL, 1),
+
                        .tallest = w->plan->config.value[ROWS],
                        .bypass = bypass,
                        .fusion = work->fusion};
+  /* So brief a kernel loses more by prefetching from L3 than it gains. */
+  if (!stencil || comes_from_memory(j))
+    call.streams = lane_streams_of(j, work->strip, &work->taps, 1);
+  if (call.streams.count && work->in_place && !bypass)
+    call.streams.other =
+        target_stream_of(j, &work->tile, work->outputs.count, work->phase[AXIS_W], 1);
   slide_along_row(&runs, &call);
   product *p = &call.product;
   p->b = work->weights.data, p->n = work->outputs.count, p->ahead = &w->ahead;
   while (next_run(&runs)) {
     p->a = runs.source, p->c = runs.target, p->count = runs.count;
-    j->vectors->slide(&call, false);
+    if (stencil && p->count) j->vectors->stencil(&call);
+    else j->vectors->slide(&call, false);
   }
 }
 
@@ -56,8 +60,14 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const double wasted =
       (double)(skips * volume_of(p->blocks.size) * source_growth(j)) * far_cycles(CACHE_LINE);
   return parts + wasted +
-         (double)(volume_of(p->blocks.size) / width) * 0.9 *
+         (double)(volume_of(p->blocks.size) / width) * (fits_stencil(j) ? 0.75 : 0.9) *
              slide_cycles(j, how_it_slides(j), size) * inside_share(&j->axes[AXIS_W]);
+}
+
+/* Few rows walk memory almost in order; many share each load of the filter. */
+static int rows_at_a_time(const job *j, int64_t columns) {
+  if (!fits_stencil(j)) return is_memory_bound(j, columns) ? 7 : j->vectors->slide_rows;
+  return !comes_from_memory(j) ? 28 : j->axes[AXIS_W].step > 1 ? 6 : 14;
 }
 
 /* Wide ranges read and write memory in order; narrow ones leave room for more rows. */
@@ -69,9 +79,11 @@ static const char *propose_lanewise(const job *j, proposals *list) {
     const int64_t staged = j->matrix_columns && !(j->traits & SOURCE_PLANAR) ? columns : 0;
     const int64_t line =
         (max64(columns / j->outputs * j->inputs * growth, columns) + staged) * size_of(j->sum_type);
-    const int64_t pixels = max64(this_cpu()->l2_bytes / 4 / line, 16);
-    propose(list, (config){{(int)pixels, block_width(j, pixels), (int)columns,
-                            is_memory_bound(j, columns) ? 7 : j->vectors->slide_rows}});
+    /* A stencil that copies nothing needs only three rows to stay in cache. */
+    const bool copies = j->traits & SOURCE_PLANAR || j->type != j->sum_type || j->matrix_columns;
+    const int64_t room = this_cpu()->l2_bytes / 4, pixels = max64(room / line, 16);
+    propose(list, (config){{(int)min64(fits_stencil(j) && !copies ? 4 * pixels : pixels, 16384),
+                            block_width(j, pixels), (int)columns, rows_at_a_time(j, columns)}});
   }
   return NULL;
 }
@@ -93,13 +105,14 @@ static const char *prepare_lanewise(plan *p) {
                       .width = value[WIDTH],
                       .columns = value[COLUMNS],
                       .depth = MAX_TERMS,
-                      .pads_itself = true});
+                      .pads_itself = true,
+                      .even_taps = fits_stencil(&p->job)});
 }
 
 const solver lanewise_taps = {
     "lanewise",
     JOB_TAPS,
     false,
-    {{"pixels", 1, 16384}, {"width", 1, 16384}, {"columns", 1, 1024}, {"rows", 1, 16}},
+    {{"pixels", 1, 16384}, {"width", 1, 16384}, {"columns", 1, 1024}, {"rows", 1, 64}},
     propose_lanewise,
     prepare_lanewise};

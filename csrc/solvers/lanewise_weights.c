@@ -127,9 +127,10 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
     const row_list rows = list_rows(w, &block, taps, tap_d, &s.pixels, &dy);
     box plane = *taps;
     plane.count[AXIS_D] = 1;
-    call.streams =
-        lane_streams_of(j, &s, &plane, reads_in_place(j, &w->operands->target) && !d ? &dy : NULL,
-                        min64(p->base.config.value[ROWS], rows.count));
+    const int64_t visit = min64(p->base.config.value[ROWS], rows.count);
+    call.streams = lane_streams_of(j, &s, &plane, visit);
+    if (reads_in_place(j, &w->operands->target) && !d)
+      call.streams.other = target_stream_of(j, &dy, work->outputs.count, 0, visit);
     call.product.a = s.pixels.data + strip_tap(&s, j, AXIS_D, tap_d);
     call.product.c = work->tile.data + d * tile[AXIS_D];
     visit_rows(p, &call, &rows);
@@ -156,6 +157,9 @@ static double lanewise_cycles(const weight_plan *p) {
       in_place ? 0
                : strip_cycles(j, &s, weight_source_channels(p)) +
                      weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
+  /* Three lines of three taps share each load of dy, and a broadcast never straddles lines. */
+  if (taps[AXIS_H] > 1 && taps[AXIS_W] <= STENCIL_TAPS && slides(&j->axes[AXIS_W]))
+    calls *= is_spread(j) ? 0.65 : 0.8;
   return calls * slide_cycles(j, how_it_slides(j) | LONG_SUMS, size) + copies;
 }
 
@@ -170,7 +174,10 @@ static void reserve_lanewise(weight_plan *p) {
 static const char *propose_lanewise(const job *j, proposals *list) {
   if (lanewise_obstacle(j)) return lanewise_obstacle(j);
   const int64_t growth = source_growth(j);
-  const int64_t columns = even_piece(j->groups * j->outputs, j->traits & SOURCE_PLANAR ? 32 : 192,
+  const int64_t columns = even_piece(j->groups * j->outputs,
+                                     j->traits & SOURCE_PLANAR                 ? 32
+                                     : fits_stencil(j) && comes_from_memory(j) ? 512
+                                                                               : 192,
                                      lane_groups_of(j).outputs_per_vector);
   const int64_t pixels =
       clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16,
@@ -180,10 +187,11 @@ static const char *propose_lanewise(const job *j, proposals *list) {
    * in order anyway, and many taps hide memory behind their multiplies. */
   const bool any_order = is_reread(j) || j->traits & SOURCE_PLANAR || columns <= j->vectors->lanes;
   const bool flat = j->axes[AXIS_H].taps == 1, many_taps = taps_of(j) / j->axes[AXIS_D].taps > 16;
-  const int64_t span = any_order                              ? MAX_TERMS
-                       : flat && many_taps                    ? 128
-                       : !flat && is_memory_bound(j, columns) ? 16
-                                                              : 32;
+  const int64_t span = any_order           ? MAX_TERMS
+                       : flat && many_taps ? 128
+                       : !flat && is_memory_bound(j, min64(columns, 192))
+                           ? 16 / min64(j->axes[AXIS_W].step, 2)
+                           : 32;
   const int64_t row = clamp64(j->axes[AXIS_W].target, 1, 28) * j->axes[AXIS_H].step;
   const int64_t rows = max64((any_order || many_taps ? 128 : 56) / row, 1);
   propose(list, (config){{(int)pixels, (int)(flat ? pixels : max64(pixels / 8, 56)), (int)columns,

@@ -53,9 +53,9 @@ typedef struct tap_settings {
   int vectors;
   int64_t panel; /* columns packed side by side */
   int64_t pixels, width, columns, depth;
-  int flat;         /* see run_axis_of */
-  bool fold;        /* phases along w become columns */
-  bool pads_itself; /* see strip_form */
+  int flat;                    /* see run_axis_of */
+  bool fold;                   /* phases along w become columns */
+  bool pads_itself, even_taps; /* see strip_form */
   packing packing;
 } tap_settings;
 

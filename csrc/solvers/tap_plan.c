@@ -307,7 +307,8 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   p->form = (strip_form){.type = settings->gemm->type,
                          .planar = settings->method->planar,
                          .run_axis = run_axis_of(j, settings->flat),
-                         .pads_itself = settings->pads_itself};
+                         .pads_itself = settings->pads_itself,
+                         .even_taps = settings->even_taps};
   cut_columns(p, settings->columns);
   cut_chunks(p);
   count_phases(p);

@@ -51,7 +51,7 @@ static const isa *counting_isa(void) {
   gemm = *avx512_f32_vectors.gemm, gemm.multiply = count_product;
   vectors[0] = avx512_f32_vectors, vectors[1] = avx512_f64_vectors;
   vectors[0].gemm = &gemm, vectors[0].slide = count_slide, vectors[0].transform = skip_transform;
-  vectors[0].slide_long = count_slide_long, vectors[0].total = skip_total;
+  vectors[0].slide_long = vectors[0].stencil = count_slide_long, vectors[0].total = skip_total;
   vectors[0].all_finite = skip_all_finite, vectors[1].vnni_transpose = count_move;
   return &counting;
 }

@@ -127,7 +127,15 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
 
 /* ---- Lane-wise products -------------------------------------------------- */
 
-typedef enum slide_kind { VECTOR, BROADCAST, TOTALS, LONG, LONG_TOTALS, SLIDE_KINDS } slide_kind;
+typedef enum slide_kind {
+  VECTOR,
+  STENCIL,
+  BROADCAST,
+  TOTALS,
+  LONG,
+  LONG_TOTALS,
+  SLIDE_KINDS
+} slide_kind;
 
 /* Small groups that fill at most one vector on either side. Returns the outputs of each. */
 static int choose_groups(lane_groups *g, int lanes) {
@@ -209,7 +217,9 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
   lane_groups groups = {.inputs = 1};
   if (grouped) n = round_up(n, choose_groups(&groups, vectors->lanes));
   lane_product call = {.groups = grouped ? &groups : NULL,
-                       .streams = {(int)between(0, 2), {between(-99, 99), MIB}, between(0, 1)},
+                       .streams = {(int)between(0, 2),
+                                   {{between(-99, 99), 1, size, 1, true}, {MIB, 2, MIB}},
+                                   {0, between(0, 1)}},
                        .tallest = PICK(2, 16, 16, 16),
                        .lines = kind == LONG ? PICK(1, 1, 2, 3, 3, 5) : 1,
                        .a_line = between(0, 20) * size,
@@ -218,7 +228,9 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
       size * (kind == BROADCAST ? round_up(n, vectors->lanes)
                                 : first_lane(call.groups, n - 1) + groups.inputs);
   const int64_t results = kind == LONG ? call.lines * groups.inputs : 1;
-  product_case t = {.p = {.m = results * m, .n = call.totals ? 1 : n, .depth = between(1, 11)}};
+  product_case t = {.p = {.m = results * m,
+                          .n = call.totals ? 1 : n,
+                          .depth = between(1, kind == STENCIL ? STENCIL_TAPS : 11)}};
   product *p = &t.p;
   p->a_step = PICK(size, a_pixel, a_pixel + size), p->a_row = PICK(1, 1, 2) * p->a_step;
   p->b_step = kind == BROADCAST ? size : n * size;
@@ -238,6 +250,7 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
   if (kind <= BROADCAST && !p->add && one_in(2))
     fused = expect_fusion(&t, kind == BROADCAST), call.fusion = &fused;
   if (kind >= LONG) vectors->slide_long(&call);
+  else if (kind == STENCIL && p->count) vectors->stencil(&call);
   else vectors->slide(&call, kind == BROADCAST);
   compare(&t);
 }
@@ -259,11 +272,13 @@ static void bypass_case(const vector_kernels *vectors, int64_t m) {
                         .c_row = row},
                        WHOLE_WINDOW,
                        .tallest = m};
+  const bool stencil = depth <= STENCIL_TAPS && one_in(2);
   char *results[2];
   for (int bypass = 0; bypass < 2; bypass++) {
     char *room = guarded(m * row + CACHE_LINE, UNTOUCHED);
     call.product.c = results[bypass] = room + -(uintptr_t)room % CACHE_LINE, call.bypass = bypass;
-    vectors->slide(&call, false);
+    if (stencil) vectors->stencil(&call);
+    else vectors->slide(&call, false);
   }
   CHECK(!memcmp(results[0], results[1], (size_t)(m * row)), "C differs from the usual stores");
 }
@@ -278,13 +293,14 @@ void test_slide(const char *name, const vector_kernels *vectors) {
   }
   for (slide_kind kind = VECTOR; kind < SLIDE_KINDS; kind++) {
     const bool takes_groups = kind == VECTOR || kind == LONG;
+    const int64_t rounds = kind == STENCIL || takes_groups ? 2 : 1;
     for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
-      for (int64_t turn = 0; turn < (takes_groups ? 2 : 1) * turns; turn++) {
+      for (int64_t turn = 0; turn < rounds * turns; turn++) {
         begin_case(seed++);
         const int64_t n =
             turn % lanes + 1 + (kind != TOTALS && kind != LONG_TOTALS && one_in(4)) * lanes;
         describe("%s slide of kind %d, %" PRId64 " x %" PRId64, name, kind, m, n);
-        slide_case(vectors, kind, turn >= turns, m, n);
+        slide_case(vectors, kind, takes_groups && turn >= turns, m, n);
       }
     }
   }
