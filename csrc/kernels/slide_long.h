@@ -42,7 +42,14 @@ INLINE void long_tile(const lane_product *call, const slide_place *at, int rows,
 }
 
 /* Bit 0: grouped. Bit 1: several lines. Bit 2: spread. */
-enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES, LONG_SPREAD_LINES = 7 };
+enum {
+  LONG_LINE,
+  LONG_GROUP_LINE,
+  LONG_LINES,
+  LONG_GROUP_LINES,
+  LONG_SPREAD_LINE = 5,
+  LONG_SPREAD_LINES = 7
+};
 
 #define DEFINE_LONG(rows, kind)                                                                    \
   static void slide_tile_##rows##_##kind(const lane_product *call, const slide_place *at) {        \
@@ -52,7 +59,9 @@ enum { LONG_LINE, LONG_GROUP_LINE, LONG_LINES, LONG_GROUP_LINES, LONG_SPREAD_LIN
 #define LONG_TILES(X)                                                                              \
   UP_TO(SLIDE_ROWS, X, LINE)                                                                       \
   UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE)                                                            \
-  UP_TO(LINE_ROWS, X, LINES) UP_TO(LINE_ROWS, X, GROUP_LINES) UP_TO(LINE_ROWS, X, SPREAD_LINES)
+  UP_TO(LINE_ROWS, X, LINES)                                                                       \
+  UP_TO(LINE_ROWS, X, GROUP_LINES) UP_TO(LONG_GROUP_ROWS, X, SPREAD_LINE)                          \
+      UP_TO(LINE_ROWS, X, SPREAD_LINES)
 
 LONG_TILES(DEFINE_LONG)
 
@@ -68,7 +77,7 @@ static void prefetch_for_entries(const lane_product *call, const slide_place *at
 static void long_column(const lane_product *call, const slide_place *first, bool several) {
   const product *p = &call->product;
   const bool grouped = call->groups;
-  const int kind = several && spreads(call->groups) ? LONG_SPREAD_LINES : 2 * several + grouped;
+  const int kind = 4 * spreads(call->groups) + 2 * several + grouped;
   const even_rows all_lines = even_rows_of(call->lines, several ? TILE_LINES : 1);
   const even_rows all_rows = even_rows_of(p->m, grouped ? LONG_GROUP_ROWS : SLIDE_ROWS);
   slide_place at = {.b = first->b, .a_lanes = first->a_lanes, .lanes = first->lanes};

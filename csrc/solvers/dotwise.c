@@ -43,7 +43,7 @@ static double dotwise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const double row = slide_cycles(j, slides(&j->axes[AXIS_W]) ? SLIDING : 0, size) +
                      (double)(calls * width) * total_cycles(j);
   /* Each output passes over the source again, and long pixels share few sets of L1. */
-  const double crowding = j->traits & SOURCE_PLANAR || j->groups * j->inputs < 256 ? 1 : 1.5;
+  const double crowding = j->traits & SOURCE_PLANAR || j->groups * j->inputs < 256 ? 1.2 : 1.6;
   return crowding * (double)(volume_of(p->blocks.size) / width * p->columns.size) * row;
 }
 

@@ -110,7 +110,9 @@ static double rowwise_cycles(const weight_plan *p) {
       (sliding ? 1 : 1.3) * slide_cycles(j, (sliding ? SLIDING : 0) | LONG_SUMS, size) +
       total_cycles(j) * (double)taps[axis];
   const strip s = weight_largest_strip(p, weight_source_channels(p));
-  return (double)(volume_of(taps) / taps[axis] * p->columns.size) * call +
+  /* The planes of many outputs leave L1 between their transpose and their use. */
+  const double crowding = j->outputs > 8 && !(j->traits & TARGET_PLANAR) ? 1.5 : 1;
+  return crowding * (double)(volume_of(taps) / taps[axis] * p->columns.size) * call +
          strip_cycles(j, &s, s.channels) + weight_gradient_cycles(p, p->blocks.size[AXIS_W], true);
 }
 
