@@ -60,8 +60,8 @@ enum {
   UP_TO(SLIDE_ROWS, X, LINE)                                                                       \
   UP_TO(LONG_GROUP_ROWS, X, GROUP_LINE)                                                            \
   UP_TO(LINE_ROWS, X, LINES)                                                                       \
-  UP_TO(LINE_ROWS, X, GROUP_LINES) UP_TO(LONG_GROUP_ROWS, X, SPREAD_LINE)                          \
-      UP_TO(LINE_ROWS, X, SPREAD_LINES)
+  UP_TO(LINE_ROWS, X, GROUP_LINES)                                                                 \
+  UP_TO(LONG_GROUP_ROWS, X, SPREAD_LINE) UP_TO(LINE_ROWS, X, SPREAD_LINES)
 
 LONG_TILES(DEFINE_LONG)
 

@@ -197,12 +197,16 @@ static void propose_swapped(const job *j, proposals *list) {
 
 static const char *propose_direct(const job *j, proposals *list) {
   const gemm_kernels *gemm = best_gemm(j);
-  /* The tile takes a quarter of L2, and is about square. */
+  /* The tile takes a quarter of L2, and is about square. One tap's is larger, to copy less. */
   const int64_t elements = this_cpu()->l2_bytes / 4 / size_of(j->sum_type),
                 taps = min64(taps_of(j), 32);
   const int64_t columns = min64(j->outputs, taps > 1 ? 128 : 256),
-                inputs = clamp64(elements / (columns * taps), 32, 256);
-  const int pixels = (j->inputs < FEW_INPUTS ? MAX_TERMS : MAX_TERMS / 2) * gemm->pack;
+                inputs = taps > 1 ? clamp64(elements / (columns * taps), 32, 256) : 256;
+  int pixels = (j->inputs < FEW_INPUTS ? MAX_TERMS : MAX_TERMS / 2) * gemm->pack;
+  /* One tap reads its copies so briefly that they and the next block's lines must share L2. */
+  if (taps == 1 && gemm->pack == 1 && !(j->traits & SOURCE_PLANAR) &&
+      pixels * (min64(inputs, j->inputs) + columns) > 2 * elements)
+    pixels /= 2;
   int widths[MAX_VECTORS], proposed = 0;
   const int ranked =
       rank_tile_widths(j, gemm, merged_inputs(j, inputs), j->outputs, widths, MAX_VECTORS);
