@@ -65,9 +65,10 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
 }
 
 /* Few rows walk memory almost in order; many share each load of the filter. */
-static int rows_at_a_time(const job *j, int64_t columns) {
-  if (!fits_stencil(j)) return is_memory_bound(j, columns) ? 7 : j->vectors->slide_rows;
-  return !comes_from_memory(j) ? 28 : j->axes[AXIS_W].step > 1 ? 6 : 14;
+static int rows_at_a_time(const job *j) {
+  if (j->axes[AXIS_W].step > 1 && comes_from_memory(j) && is_memory_bound(j, 0)) return 6;
+  if (!fits_stencil(j)) return j->vectors->slide_rows;
+  return comes_from_memory(j) ? 14 : 28;
 }
 
 /* Wide ranges read and write memory in order; narrow ones leave room for more rows. */
@@ -83,7 +84,7 @@ static const char *propose_lanewise(const job *j, proposals *list) {
     const bool copies = j->traits & SOURCE_PLANAR || j->type != j->sum_type || j->matrix_columns;
     const int64_t room = this_cpu()->l2_bytes / 4, pixels = max64(room / line, 16);
     propose(list, (config){{(int)min64(fits_stencil(j) && !copies ? 4 * pixels : pixels, 16384),
-                            block_width(j, pixels), (int)columns, rows_at_a_time(j, columns)}});
+                            block_width(j, pixels), (int)columns, rows_at_a_time(j)}});
   }
   return NULL;
 }
