@@ -108,8 +108,8 @@ typedef struct lane_product {
 
   /* `slide_long` only: it does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;
-  const uint64_t
-      *present; /* for each t, a bit for each line whose A_t is not zero; optional for one line */
+  /* For each t, a bit for each line whose A_t is not zero. Optional for one line. */
+  const uint64_t *present;
 } lane_product;
 
 #define WHOLE_WINDOW .window_start = -((int64_t)1 << 61), .window_bytes = (int64_t)1 << 62

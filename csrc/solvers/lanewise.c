@@ -26,7 +26,6 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
   lane_product call = {.groups = is_depthwise(j) ? NULL : &groups,
                        .input_stride = work->weights.stride[AXIS_INPUTS],
-
                        .tallest = w->plan->config.value[ROWS],
                        .bypass = bypass,
                        .fusion = work->fusion};

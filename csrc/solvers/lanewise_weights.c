@@ -171,14 +171,23 @@ static void reserve_lanewise(weight_plan *p) {
   p->batch_at = reserve(total, block_rows(p) * (int64_t)(sizeof(offset_pair) + sizeof(uint64_t)));
 }
 
+/* Whole pixels are prefetched in order, which is worth sums that leave L1. */
+static int64_t most_columns(const job *j) {
+  if (j->traits & SOURCE_PLANAR) return 32;
+  return fits_stencil(j) && comes_from_memory(j) ? 512 : 192;
+}
+
+/* The pixels of a row that one visit takes, where the order in memory matters. */
+static int64_t short_span(const job *j, int64_t columns, bool many_taps) {
+  if (j->axes[AXIS_H].taps == 1) return many_taps ? 128 : 32;
+  return is_memory_bound(j, min64(columns, 192)) ? 16 / min64(j->axes[AXIS_W].step, 2) : 32;
+}
+
 static const char *propose_lanewise(const job *j, proposals *list) {
   if (lanewise_obstacle(j)) return lanewise_obstacle(j);
   const int64_t growth = source_growth(j);
-  const int64_t columns = even_piece(j->groups * j->outputs,
-                                     j->traits & SOURCE_PLANAR                 ? 32
-                                     : fits_stencil(j) && comes_from_memory(j) ? 512
-                                                                               : 192,
-                                     lane_groups_of(j).outputs_per_vector);
+  const int64_t columns =
+      even_piece(j->groups * j->outputs, most_columns(j), lane_groups_of(j).outputs_per_vector);
   const int64_t pixels =
       clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16,
               is_reread(j) ? this_cpu()->l1_bytes / (4 * j->vectors->lanes * size_of(j->sum_type))
@@ -187,11 +196,7 @@ static const char *propose_lanewise(const job *j, proposals *list) {
    * in order anyway, and many taps hide memory behind their multiplies. */
   const bool any_order = is_reread(j) || j->traits & SOURCE_PLANAR || columns <= j->vectors->lanes;
   const bool flat = j->axes[AXIS_H].taps == 1, many_taps = taps_of(j) / j->axes[AXIS_D].taps > 16;
-  const int64_t span = any_order           ? MAX_TERMS
-                       : flat && many_taps ? 128
-                       : !flat && is_memory_bound(j, min64(columns, 192))
-                           ? 16 / min64(j->axes[AXIS_W].step, 2)
-                           : 32;
+  const int64_t span = any_order ? MAX_TERMS : short_span(j, columns, many_taps);
   const int64_t row = clamp64(j->axes[AXIS_W].target, 1, 28) * j->axes[AXIS_H].step;
   const int64_t rows = max64((any_order || many_taps ? 128 : 56) / row, 1);
   propose(list, (config){{(int)pixels, (int)(flat ? pixels : max64(pixels / 8, 56)), (int)columns,
