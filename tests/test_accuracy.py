@@ -118,6 +118,25 @@ def test_outputs_that_see_only_padding_equal_the_bias(groups):
     assert (y[0][:, border] == bias[:, None]).all()
 
 
+@pytest.mark.parametrize("groups", [1, 8])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("image", [(0,), (0, 6), (6, 0), (0, 0), (0, 4, 4), (4, 4, 0)])
+def test_every_solver_takes_an_empty_image(image, stride, groups):
+    x, w = np.empty((2, 8, *image), np.float32), noise((8, 8 // groups, *[3] * len(image)), "f4")
+    options = {"padding": 2, "stride": stride, "groups": groups}
+    problem = pyconv.Problem(x.shape, w.shape, **options)
+    dy = noise(problem.output_shape, "f4")
+    passes = {
+        "forward": (pyconv.conv, (x, w), dy),
+        "backward_data": (pyconv.conv_backward_data, (dy, w, x.shape), x),
+        "backward_weight": (pyconv.conv_backward_weight, (x, dy, w.shape), w),
+    }
+    for pass_, (function, operands, like) in passes.items():
+        for config in {None} | {solver.config for solver in pyconv.solvers(problem, pass_)}:
+            result = function(*operands, config=config, **options)
+            np.testing.assert_array_equal(result, np.zeros_like(like), strict=True)
+
+
 def test_an_empty_image_with_padding_gives_the_bias():
     y = pyconv.conv(np.empty((1, 2, 0)), np.ones((1, 2, 3)), [5], padding=2)
     assert y.tolist() == [[[5, 5]]]

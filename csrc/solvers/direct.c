@@ -123,8 +123,9 @@ static const char *propose_direct(const job *given, proposals *list) {
   /* A tall filter needs tall blocks, or their strips are mostly halo. */
   const bool tall = (j->axes[AXIS_H].taps - 1) * j->axes[AXIS_H].dilation >= 8;
   /* A patch takes many pixels of the source for each one of the target. */
-  const int64_t patch =
-      min64(j->axes[AXIS_D].step * j->axes[AXIS_H].step * j->axes[AXIS_W].step, taps_of(j));
+  int64_t patch = 1;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
+    patch = patch > taps_of(j) / j->axes[axis].step ? taps_of(j) : patch * j->axes[axis].step;
   const int64_t pixel_bytes = max64(j->inputs * size * max64(patch / 4, 1),
                                     min64(j->outputs, columns) * size_of(j->sum_type));
   const int64_t pixels = clamp64(l2 / 4 / pixel_bytes, 96, tall ? 2048 : 512);

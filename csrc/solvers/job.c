@@ -65,6 +65,8 @@ job job_of(const geometry *g, pyconv_pass pass, const isa *isa, unsigned traits)
         .step = j.flipped ? 1 : p->stride[i],
         .phases = j.flipped ? p->stride[i] : 1,
     };
+    /* An empty image becomes an empty batch, the one empty target that solvers know. */
+    if (!j.axes[AXIS_D + i].target) j.axes[AXIS_D + i].target = 1, j.n = j.axes[AXIS_N].target = 0;
     /* A stride that is never taken would only make strips sparse. */
     if (j.axes[AXIS_D + i].target == 1) j.axes[AXIS_D + i].step = 1;
   }

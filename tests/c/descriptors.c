@@ -25,7 +25,7 @@ static void damage_problem(pyconv_problem *p) {
                              &p->pad_before[axis],
                              &p->pad_after[axis],
                              &p->output_padding[axis]};
-  switch (between(0, 19)) {
+  switch (between(0, 20)) {
   case 0: p->dtype = (pyconv_dtype)between(-1, 5); break;
   case 1: p->rank = (int)between(-1, 5); break;
   case 2: p->activation = (pyconv_activation)between(-1, 7); break;
@@ -41,6 +41,7 @@ static void damage_problem(pyconv_problem *p) {
   case 9:
     p->kernel[axis] = 3, p->dilation[axis] = p->pad_before[axis] = p->pad_after[axis] = value;
     break;
+  case 10: p->input[axis] = 0, p->pad_before[axis] = p->pad_after[axis] = between(1, 12); break;
   default: *fields[between(0, COUNT_OF(fields) - 1)] = value;
   }
 }
