@@ -110,10 +110,10 @@ double move_cycles(const job *j, move_size size) {
 double strip_cycles(const job *j, const strip *s, int64_t channels) {
   const strip_axis *w = &s->axes[AXIS_W];
   const bool whole_rows = w->step == 1 && w->segments == 1 && w->length == j->axes[AXIS_W].source;
-  const int64_t width = whole_rows ? w->length * s->axes[AXIS_H].length
-                                   : min64(w->length, max64(j->axes[AXIS_W].source, 1));
+  const int64_t width =
+      whole_rows ? w->length * s->axes[AXIS_H].length : min64(w->length, j->axes[AXIS_W].source);
   const move_size size = {s->segment_pixels,
-                          width,
+                          max64(width, 1),
                           w->step,
                           channels,
                           j->traits & SOURCE_PLANAR,
