@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import PASSES, Layer, every_dtype, every_isa, every_pass, noise
+from support import PASSES, Layer, channels_last, every_dtype, every_isa, every_pass, noise
 
 import pyconv
 
@@ -61,3 +61,20 @@ def test_a_blur_of_a_non_negative_image_stays_non_negative(size, channels, group
     blur = abs(noise((channels, channels // groups, size, size)))
     for w in (blur, pyconv.freeze(blur)):
         assert pyconv.conv(image, w, padding="same", groups=groups).min() == 0
+
+
+@pytest.mark.parametrize("pass_", ["forward", "backward_weight"])
+@pytest.mark.parametrize("order", [np.ascontiguousarray, channels_last])
+def test_pixels_that_no_sum_reaches_leave_no_error(order, pass_):
+    """The one row of outputs sees rows 0 to 2, but its tile covers six."""
+    x, w = noise((1, 16, 6, 8), "f4"), noise((16, 16, 3, 3), "f4")
+    dy, options = noise((1, 16, 1, 6), "f4"), {"stride": (4, 1), "algorithm": "winograd"}
+
+    def run():
+        if pass_ == "forward":
+            return pyconv.conv(order(x), w, **options)
+        return pyconv.conv_backward_weight(order(x), order(dy), w.shape, **options)
+
+    before = run()
+    x[:, :, 3:] = 1e20
+    np.testing.assert_array_equal(run(), before)

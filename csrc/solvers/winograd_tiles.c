@@ -141,8 +141,17 @@ static bool reads_in_place(const job *j, const view *tensor, int64_t channels) {
   return has_lanes(j, tensor) && channels % j->vectors->lanes == 0 && !reaches_far(j);
 }
 
+/* The last tile reaches past the last target. Source that lies there belongs to no sum, and must
+ * not leave its rounding error in one. */
+static job without_unused_source(const job *j) {
+  job used = *j;
+  for (tap_axis *a = &used.axes[AXIS_H]; a <= &used.axes[AXIS_W]; a++)
+    a->source = clamp64(a->target + tap_offset(a, a->taps - 1), 0, a->source);
+  return used;
+}
+
 tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch) {
-  const job *j = &w->plan->job;
+  const job used = without_unused_source(&w->plan->job), *j = &used;
   const view *tensor = which == SOURCE ? &w->operands->source : &w->operands->target;
   const bool in_place = reads_in_place(j, tensor, p->region.count[AXIS_C]);
   tile_source s = {
