@@ -68,7 +68,10 @@ def test_a_blur_of_a_non_negative_image_stays_non_negative(size, channels, group
 def test_pixels_that_no_sum_reaches_leave_no_error(order, pass_):
     """The one row of outputs sees rows 0 to 2, but its tile covers six."""
     x, w = noise((1, 16, 6, 8), "f4"), noise((16, 16, 3, 3), "f4")
-    dy, options = noise((1, 16, 1, 6), "f4"), {"stride": (4, 1), "algorithm": "winograd"}
+    dy = noise((1, 16, 1, 6), "f4")
+    listed = pyconv.solvers(pyconv.Problem(x.shape, w.shape, stride=(4, 1)), pass_)
+    config = next(solver.config for solver in listed if solver.name == "winograd")
+    options = {"stride": (4, 1), "config": config.replace("points_h=4", "points_h=6")}
 
     def run():
         if pass_ == "forward":
