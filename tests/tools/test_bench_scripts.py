@@ -68,6 +68,7 @@ def test_pytorch_agrees_and_is_plotted(script, suite, tmp_path):
 
 
 @pytest.mark.skipif("ONEDNN_PREFIX" not in os.environ, reason="ONEDNN_PREFIX names no oneDNN")
+@needs("pybind11")
 def test_onednn_agrees(script, suite):
     results = script("compare.py", suite, "--peers", "onednn")["suites"][0]["results"]
     assert [bool(each["columns"]["oneDNN"]["note"]) for each in results] == [True] * 6
