@@ -81,8 +81,8 @@ static const char *propose_lanewise(const job *j, proposals *list) {
         (max64(columns / j->outputs * j->inputs * growth, columns) + staged) * size_of(j->sum_type);
     /* A stencil that copies nothing needs only three rows to stay in cache. */
     const bool copies = j->traits & SOURCE_PLANAR || j->type != j->sum_type || j->matrix_columns;
-    const int64_t room = this_cpu()->l2_bytes / 4, pixels = max64(room / line, 16);
-    propose(list, (config){{(int)min64(fits_stencil(j) && !copies ? 4 * pixels : pixels, 16384),
+    const int64_t pixels = max64(this_cpu()->l2_bytes / 4 / line, 16);
+    propose(list, (config){{(int)(fits_stencil(j) && !copies ? 4 * pixels : pixels),
                             block_width(j, pixels), (int)columns, rows_at_a_time(j)}});
   }
   return NULL;
