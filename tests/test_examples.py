@@ -72,3 +72,9 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYCONV_TUNING_FILE", str(tmp_path / "tuning.json"))
     exec(compile(source, page.name, "exec"), {"__name__": "__main__"})
+
+
+def test_no_text_installs_by_a_name_that_belongs_to_another_project():
+    sources = [path for folder in ("pyconv", "examples") for path in (ROOT / folder).rglob("*.py")]
+    by_name = re.compile(r"""pip install (-\S+ )*['"]?pyconv(?![-\w])""")
+    assert [path for path in PAGES + sources if by_name.search(path.read_text("utf-8"))] == []

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
     if error.name not in ("torch", "triton"):
         raise
     raise ModuleNotFoundError(
-        f"pyconv.gpu needs {error.name}: pip install 'pyconv[gpu]'", name=error.name
+        f"pyconv.gpu needs {error.name}: pip install torch triton", name=error.name
     ) from None
 
 __all__ = ["conv", "conv_backward_data", "conv_backward_weight", "conv_gemm", "conv_transpose"]

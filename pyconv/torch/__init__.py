@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        "pyconv.torch needs PyTorch: pip install 'pyconv[torch]'", name="torch"
+        "pyconv.torch needs PyTorch: pip install torch", name="torch"
     ) from None
 
 from . import _autograd, _cpu, _cuda, _vmap  # noqa: F401 (each registers its kernels)

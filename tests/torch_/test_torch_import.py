@@ -10,4 +10,4 @@ def test_without_pytorch_the_import_says_what_to_install():
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout == "ok\n"
-    assert "pip install 'pyconv[torch]'" in run.stderr.splitlines()[-1]
+    assert "pip install torch" in run.stderr.splitlines()[-1]
