@@ -15,8 +15,9 @@ typedef struct cpu {
   bool slow_pairs;   /* vdpbf16ps does less in a cycle than float32 FMA does: Intel */
   bool slow_streams; /* a core stores past the caches more slowly than through them: Intel */
   bool split_avx512; /* 512-bit operations take two turns of 256-bit units: Zen 4 */
-  int64_t l1_bytes, l2_bytes; /* what blocks may count on */
-  char model[49];
+  int64_t l1_bytes, l2_bytes;    /* what blocks may count on */
+  char model[49];                /* the brand string */
+  unsigned family, model_number; /* as CPUID gives them; 0 on other architectures */
 } cpu;
 
 const cpu *this_cpu(void);

@@ -101,6 +101,7 @@ cdef extern from "cpu.h" nogil:
     ctypedef struct cpu:
         int64_t l1_bytes, l2_bytes
         char[49] model
+        unsigned family, model_number
 
     const cpu *this_cpu()
 

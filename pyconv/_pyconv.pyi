@@ -18,6 +18,8 @@ class PlanInfo(TypedDict):
 
 class CpuInfo(TypedDict):
     model: str
+    family: int
+    model_number: int
     l1_bytes: int
     l2_bytes: int
     openmp: bool

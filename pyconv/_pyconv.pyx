@@ -482,6 +482,8 @@ def describe_cpu():
     cdef const c.cpu *cpu = c.this_cpu()
     return {
         "model": cpu.model.decode(errors="replace").strip(),
+        "family": cpu.family,
+        "model_number": cpu.model_number,
         "l1_bytes": cpu.l1_bytes,
         "l2_bytes": cpu.l2_bytes,
         "openmp": c.has_threads(),
