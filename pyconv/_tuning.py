@@ -17,10 +17,10 @@ DEFAULT_BUDGET = 2.0
 def tune_pass(problem: Problem, pass_: Pass, budget: float, **how: Any) -> tuple[Outcome, bool]:
     """What the search found, and whether it could be stored."""
     search = Search(problem, pass_, **how)
+    earlier = _tuning_file.tuned_configs(search.geometry, search.isa, search.channels_last)
+    outcome = search.run(budget, earlier.get(pass_))
     key = _tuning_file.problem_key(search.geometry, search.channels_last)
-    entry = _tuning_file.cpu_model(), search.isa, key
-    outcome = search.run(budget, _tuning_file.lookup(*entry).get(pass_))
-    stored = _tuning_file.store(*entry, pass_, outcome.config)
+    stored = _tuning_file.store(_tuning_file.cpu_model(), search.isa, key, pass_, outcome.config)
     SIGNATURES.clear()
     return outcome, stored
 

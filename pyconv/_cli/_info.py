@@ -13,18 +13,19 @@ def add_options(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     cpu, default, obstacles = _pyconv.describe_cpu(), isa_name(None), _pyconv.isa_obstacles()
-    threads, path, status = get_num_threads(), _tuning_file.path(), _tuning_file.status()
+    threads, file, status = get_num_threads(), _tuning_file.path(), _tuning_file.status()
+    path = file and str(file)
     if args.json:
         isas = {name: {"usable": not why, "reason": why} for name, why in obstacles.items()}
         facts = {"pyconv": __version__, "cpu": cpu, "threads": threads, "isa": default}
-        show_json(facts | {"isas": isas, "tuning_file": {"path": str(path), "status": status}})
+        show_json(facts | {"isas": isas, "tuning_file": {"path": path, "status": status}})
         return 0
 
     table = new_table(["pyconv", __version__], [])
-    table.add_row("CPU", cpu["model"])
+    table.add_row("CPU", _tuning_file.cpu_model())
     table.add_row("blocks fit", f"L1 {cpu['l1_bytes'] >> 10} KiB, L2 {cpu['l2_bytes'] >> 10} KiB")
     table.add_row("threads", str(threads) if cpu["openmp"] else "1 (built without OpenMP)")
-    table.add_row("tuning file", f"{path} ({status})", end_section=True)
+    table.add_row("tuning file", f"{path or 'none'} ({status})", end_section=True)
     for name, obstacle in obstacles.items():
         usable = "usable, the default" if name == default else "usable"
         table.add_row(name, f"unusable: {obstacle}" if obstacle else usable)

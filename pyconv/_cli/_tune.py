@@ -35,8 +35,8 @@ def _show(results: list[dict[str, Any]]) -> None:
             f"{each['seconds'] * 1e3:.3f}",
             f"{each['default_seconds'] / each['seconds']:.2f}x",
         )
-    stored = sum(each["stored"] for each in results)
-    show(table, f"\n{stored} of {len(results)} plans stored in {_tuning_file.path()}")
+    stored, file = sum(each["stored"] for each in results), _tuning_file.path() or "no file"
+    show(table, "", f"{stored} of {len(results)} plans stored in {file}")
 
 
 def run(args: Namespace) -> int:
@@ -56,7 +56,8 @@ def run(args: Namespace) -> int:
         what = {"name": row.name, "pass": pass_, "memory": memory, "isa": isa}
         results.append(what | dataclasses.asdict(outcome) | {"stored": stored})
     if args.json:
-        show_json({"tuning_file": str(_tuning_file.path()), "results": results})
+        file = _tuning_file.path()
+        show_json({"tuning_file": file and str(file), "results": results})
     else:
         _show(results)
     return 0

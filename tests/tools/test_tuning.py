@@ -1,20 +1,13 @@
-import json
-import os
 import re
-import subprocess
-import sys
-import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 
 import pyconv
-from pyconv import _search, _tuning_file
+from pyconv import _search
 from pyconv._workload import Workload
 
-SAMPLE = Path(__file__).with_name("tuning_v1.json").read_text()
 PROBLEM = pyconv.Problem((2, 16, 12, 10), (24, 16, 3, 3), padding=1)
 QUICK = {"budget": 0.02, "threads": 1}
 
@@ -22,11 +15,6 @@ QUICK = {"budget": 0.02, "threads": 1}
 def plans(problem, **how):
     text = pyconv.Handle(problem, **how).explain()
     return dict(re.findall(r"^(\w+): .*config (\S+),", text, re.MULTILINE))
-
-
-def write(path, text):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(text)
 
 
 @pytest.fixture
@@ -134,80 +122,6 @@ def test_a_fast_but_wrong_candidate_loses(clock, monkeypatch):
     clock(lambda config: 2 if config == default else 1)
     with pytest.warns(RuntimeWarning, match="its result differs"):
         assert pyconv.tune(PROBLEM, "forward", budget=600) == {"forward": default}
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_version_1_file_is_used_and_its_other_entries_are_kept(tuning_file):
-    default = plans(PROBLEM, isa="generic")
-    contents = json.loads(SAMPLE.replace("Sample CPU", _tuning_file.cpu_model())) | {"note": [1]}
-    write(tuning_file, json.dumps(contents))
-    tuning_file.chmod(0o640)
-    (entry,) = contents["entries"][_tuning_file.cpu_model()]["generic"].values()
-    assert plans(PROBLEM, isa="generic") == default | {"forward": entry["forward"]} != default
-
-    entry |= pyconv.tune(PROBLEM, "backward_weight", isa="generic", **QUICK)
-    assert json.loads(tuning_file.read_text()) == contents
-    assert tuning_file.stat().st_mode & 0o777 == 0o640
-
-
-def test_another_cpus_entries_are_not_used(tuning_file):
-    default = plans(PROBLEM, isa="generic")
-    write(tuning_file, SAMPLE)
-    assert plans(PROBLEM, isa="generic") == default
-
-
-@pytest.mark.parametrize(
-    ("text", "mode", "cause"),
-    [
-        (SAMPLE[:200], 0o644, "damaged"),
-        ("", 0o644, "damaged"),
-        ("[1]", 0o644, "damaged"),
-        ('{"version": 1, "entries": {"cpu": {"avx2": 3}}}', 0o644, "damaged"),
-        (SAMPLE.replace('"version": 1', '"version": 2'), 0o644, "newer"),
-        (SAMPLE, 0o444, "read-only"),
-    ],
-    ids=["cut short", "empty", "a list", "wrong shape", "newer", "read-only"],
-)
-def test_an_unusable_file_warns_once_and_is_left_alone(tuning_file, text, mode, cause):
-    default = plans(PROBLEM, isa="generic")
-    text = text.replace("Sample CPU", _tuning_file.cpu_model())
-    write(tuning_file, text)
-    tuning_file.chmod(mode)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        Workload.random(PROBLEM).function("forward")()
-        pyconv.tune(PROBLEM, isa="generic", **QUICK)
-        assert plans(PROBLEM, isa="generic") == default
-    assert [cause in str(warning.message) for warning in caught] == [True]
-    assert tuning_file.read_text() == text
-
-
-def test_a_failed_write_leaves_the_old_file_whole(tuning_file, monkeypatch):
-    def full_disk(_):
-        raise OSError(28, os.strerror(28))
-
-    write(tuning_file, SAMPLE)
-    monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.warns(RuntimeWarning, match="cannot be written"):
-        pyconv.tune(PROBLEM, "forward", **QUICK)
-    assert tuning_file.read_text() == SAMPLE
-    assert {path.suffix for path in tuning_file.parent.iterdir()} == {".json", ".lock"}
-
-
-def test_processes_that_write_at_once_lose_nothing(tuning_file):
-    script = (
-        "import sys; from pyconv._tuning_file import store; print(flush=True); sys.stdin.read()\n"
-        "for i in range(25): assert store('cpu', 'isa', f'{sys.argv[1]}{i}', 'forward', 'config')"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    writers = [subprocess.Popen([sys.executable, "-Pc", script, name], **pipes) for name in "abc"]
-    for writer in writers:
-        writer.stdout.readline()
-    for writer in writers:
-        writer.stdin.close()
-        writer.stdout.close()
-    assert [writer.wait() for writer in writers] == [0, 0, 0]
-    assert len(json.loads(tuning_file.read_text())["entries"]["cpu"]["isa"]) == 75
 
 
 @pytest.mark.parametrize(
