@@ -39,13 +39,13 @@ def problem_ratios(comparison: Comparison, column: str) -> Iterator[float]:
 def show_ranking(comparison: Comparison, column: str, length: int) -> None:
     ranked = comparison.ranked(column)
     ratios = [record.times[column].ratio for record in ranked]
-    summary = f"\n{column}: median {format_ratio(column, statistics.median(ratios))}"
+    summary = f"{column}: median {format_ratio(column, statistics.median(ratios))}"
     if column.startswith("PyTorch"):
         summary += f", {sum(ratio < 0.9 for ratio in ratios)} of {len(ratios)} under 0.9x"
         whole = sorted(problem_ratios(comparison, column))
         summary += f". All three passes together: {sum(ratio < 0.9 for ratio in whole)} of"
         summary += f" {len(whole)} under 0.9x, and {whole[0]:.2f}x at least"
-    show(f"{summary}. The lowest:", comparison.table_of(ranked[:length]))
+    show("", f"{summary}. The lowest:", comparison.table_of(ranked[:length]))
 
 
 def main(args: Namespace) -> int:

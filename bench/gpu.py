@@ -21,6 +21,7 @@ import triton
 import pyconv.gpu
 from pyconv._arguments import PASSES
 from pyconv._suite import Row, read_suite
+from pyconv._text import printable
 from pyconv.gpu._timing import device_seconds, event_seconds
 
 Call = Callable[[], torch.Tensor]
@@ -103,7 +104,7 @@ def measure(row: Row, args: argparse.Namespace) -> list[Record]:
             record[f"{mode}_us"] = [round(timer(calls) * 1e6, 1) for calls in (ours, theirs)]
         records.append(record)
     cells = (f"{a:7.1f} {b:7.1f} {b / a:5.2f}x" for a, b in (r["device_us"] for r in records))
-    print(f"{row.name:24}", *cells, sep=" | ", flush=True)
+    print(f"{printable(row.name):24}", *cells, sep=" | ", flush=True)
     return records
 
 
@@ -160,7 +161,7 @@ def main() -> None:
     for name, suite in suites.items():
         records = [record for row in suite for record in measure(row, args)]
         report[name] = {"summary": summary(records), "times_of_pyconv_and_cudnn": records}
-        print(name, report[name]["summary"])
+        print(printable(name), report[name]["summary"])
     if args.json:
         args.json.write_text(json.dumps(report, indent=1) + "\n")
 

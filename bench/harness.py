@@ -84,7 +84,8 @@ def save(args: Namespace, comparisons: Sequence[Comparison]) -> None:
 
 
 def report(args: Namespace, comparison: Comparison) -> Comparison:
-    show(f"\n{comparison.suite}: {heading(args.facts)}", comparison.table(), *comparison.worst())
+    title = f"{comparison.suite}: {heading(args.facts)}"
+    show("", title, comparison.table(), *comparison.worst())
     return comparison
 
 

@@ -15,6 +15,7 @@ from pyconv._cli._comparison import Measured, Times
 from pyconv._dtypes import Array
 from pyconv._reference import TOLERANCE, relative_error
 from pyconv._suite import Row
+from pyconv._text import printable
 from pyconv._timing import copy_bandwidth, fma_loop
 from pyconv._workload import Workload
 
@@ -64,7 +65,10 @@ class Peers:
         error = relative_error(ours, theirs)
         if error > AGREEMENT * TOLERANCE[ours.dtype]:
             self.disagreements += 1
-            print(f"{row.name} {pass_}: {what} differs from us by {error:.1e}", file=sys.stderr)
+            print(
+                f"{printable(row.name)} {pass_}: {what} differs from us by {error:.1e}",
+                file=sys.stderr,
+            )
 
     def pytorch(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
         """Functions on both sides: each allocates its result and packs its weights."""
@@ -83,7 +87,7 @@ class Peers:
         try:
             theirs = OneDnnPass(self.prefix, workload, pass_, self.args.budget / 2)
         except NotImplementedError:
-            print(f"{row.name} {pass_}: oneDNN has no implementation", file=sys.stderr)
+            print(f"{printable(row.name)} {pass_}: oneDNN has no implementation", file=sys.stderr)
             return {}
         ours = workload.handle(pass_, **self.args.how)
         self._check("oneDNN", row, pass_, ours(), theirs.result())

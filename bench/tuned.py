@@ -11,6 +11,7 @@ import harness
 from pyconv._arguments import PASSES
 from pyconv._cli._comparison import Measured
 from pyconv._cli._options import seconds
+from pyconv._cli._output import show
 from pyconv._search import Search
 from pyconv._suite import Row
 from pyconv._workload import Workload
@@ -26,7 +27,7 @@ def measure(args: Namespace, row: Row) -> Measured:
         )
         times = harness.versus(untuned, tuned, args.budget)
         if args.verbose:
-            print(f"{row.name} {pass_}: {times.ratio:.2f} {found.default} -> {found.config}")
+            show(f"{row.name} {pass_}: {times.ratio:.2f} {found.default} -> {found.config}")
         yield pass_, {"tuned": dataclasses.replace(times, note=found.config)}
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress, TextColumn
+
+from ._text import printable
 
 _Item = TypeVar("_Item")
 
@@ -16,6 +18,9 @@ def progress(items: Sequence[_Item], description: str) -> Iterator[_Item]:
     """
     console = Console(stderr=True)
     hidden = not (console.is_terminal or console.is_jupyter)
-    yield from track(
-        items, description, auto_refresh=False, console=console, transient=True, disable=hidden
-    )
+    label = TextColumn("{task.description}", markup=False)
+    _, *columns = Progress.get_default_columns()
+    with Progress(
+        label, *columns, auto_refresh=False, console=console, transient=True, disable=hidden
+    ) as bar:
+        yield from bar.track(items, description=printable(description))

@@ -2,10 +2,13 @@
 
 import csv
 import io
+import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from ._problem import Problem
@@ -15,6 +18,9 @@ _LEAST = {"count": 1, "n": 0, "c": 1, "k": 1, "groups": 1}
 _PER_AXIS = ("input", "kernel", "stride", "pad_before", "pad_after", "dilation")
 _REQUIRED = ("name", *_LEAST, *_PER_AXIS)
 _DELIMITERS = "\t;,"
+_MOST_BYTES, _MOST_LINES, _LARGEST = 16 << 20, 100_000, 10**12
+# Spreadsheets write 3 as 3.0, 3,00 or 3.00E+00. In 3.000 the point might separate thousands.
+_NUMBER = re.compile(r"\+?\d+(?![.,]\d{3}$)([.,]\d*)?(e[+-]?\d{1,4})?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,29 @@ def suite_names() -> list[str]:
 
 def read_suite(source: str | Path) -> list[Row]:
     """The rows of a shipped suite or of a file. A ValueError names the line that is wrong."""
+    lines = _lines(source)
+    start, delimiter = _find_header(lines)
+    for number, line in enumerate(lines[:start], 1):
+        if sum(map(bool, map(str.strip, line.split(delimiter)))) >= len(_REQUIRED):
+            raise ValueError(f"{source}, line {number}: a row stands above the header")
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        rows = list(_rows(reader))
+    except (csv.Error, ValueError, TypeError) as error:
+        raise ValueError(f"{source}, line {start + reader.line_num}: {error}") from None
+    if not rows:
+        raise ValueError(f"{source} has no rows")
+    return rows
+
+
+def _lines(source: str | Path) -> list[str]:
     path = _FOLDER / f"{source}.tsv" if source in suite_names() else Path(source)
     try:
-        text = path.read_text("utf-8-sig")
+        with path.open("rb") as stream:
+            data = stream.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise ValueError(f"{source} is over the limit of {_MOST_BYTES >> 20} MiB")
+        text = io.StringIO(data.decode("utf-8-sig"), newline=None)
     except OSError as error:
         raise ValueError(
             f"{source}: {error.strerror}; give a file, or one of {', '.join(suite_names())}"
@@ -78,17 +104,28 @@ def read_suite(source: str | Path) -> list[Row]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{source}, line {line}: this is not UTF-8; save it as that") from None
+    lines = list(itertools.islice(text, _MOST_LINES + 1))
+    if len(lines) > _MOST_LINES:
+        raise ValueError(f"{source} is over the limit of {_MOST_LINES:,} lines; split it")
+    return lines
 
-    header_line = text.lstrip().partition("\n")[0]
-    delimiter = max(_DELIMITERS, key=header_line.count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        rows = list(_rows(reader))
-    except (csv.Error, ValueError, TypeError) as error:
-        raise ValueError(f"{source}, line {reader.line_num}: {error}") from None
-    if not rows:
-        raise ValueError(f"{source} has no rows")
-    return rows
+
+def _column(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
+
+
+def _find_header(lines: Sequence[str]) -> tuple[int, str]:
+    """The index of the first line that names the most columns, and what separates them."""
+    declared = re.match(r'"?sep=(.)', "".join(lines[:1]), re.IGNORECASE)  # Excel's first line
+    delimiters = _DELIMITERS + (declared[1] if declared else "")
+    most, best = 0, (0, delimiters[0])
+    for (index, line), delimiter in itertools.product(enumerate(lines), delimiters):
+        named = len({_column(cell) for cell in set(line.split(delimiter))} & set(_REQUIRED))
+        if named > most:
+            most, best = named, (index, delimiter)
+        if named == len(_REQUIRED):
+            break
+    return best
 
 
 def _rows(records: Iterator[list[str]]) -> Iterator[Row]:
@@ -106,9 +143,9 @@ def _rows(records: Iterator[list[str]]) -> Iterator[Row]:
 
 
 def _header(cells: list[str]) -> list[str]:
-    header = [re.sub(r"[ -]", "_", cell.lower()) for cell in cells]
+    header = list(map(_column, cells))
     if missing := [column for column in _REQUIRED if column not in header]:
-        raise ValueError(f"the first line must be the header, but it lacks {', '.join(missing)}")
+        raise ValueError(f"the header lacks {', '.join(missing)}")
     if repeated := [column for column in (*_REQUIRED, "dtype") if header.count(column) > 1]:
         raise ValueError(f"the header has {', '.join(repeated)} more than once")
     return header
@@ -132,27 +169,31 @@ def _row(cells: Mapping[str, str]) -> Row:
     return row
 
 
-def _whole(text: str) -> int | None:
-    """Data frames write 3 as 3.0. With more zeros, the point might separate thousands."""
-    digits = text.strip().removesuffix(".0")
-    return int(digits) if digits.isdecimal() else None
+def _whole(column: str, text: str) -> int | None:
+    if not _NUMBER.fullmatch(text := text.strip()):
+        return None
+    number = Decimal(text.replace(",", "."))
+    if number > _LARGEST:
+        raise ValueError(f"{column} has {reprlib.repr(text)}, over the limit of {_LARGEST:,}")
+    return int(number) if number == int(number) else None
 
 
 def _number(column: str, text: str) -> int:
-    number = _whole(text)
+    number = _whole(column, text)
     if number is None or number < _LEAST[column]:
         raise ValueError(
-            f"{column} is {text!r}, but must be a whole number, {_LEAST[column]} or more"
+            f"{column} is {reprlib.repr(text)}, "
+            f"but must be a whole number, {_LEAST[column]} or more"
         )
     return number
 
 
 def _sizes(column: str, text: str, rank: int) -> tuple[int, ...]:
     parts = text.lower().split("x")
-    sizes = tuple(size for size in map(_whole, parts) if size is not None)
+    sizes = tuple(size for part in parts if (size := _whole(column, part)) is not None)
     if not len(sizes) == len(parts) == rank:
         raise ValueError(
-            f"{column} is {text!r}, but must be a whole number for each axis of input, "
+            f"{column} is {reprlib.repr(text)}, but must be a whole number for each axis of input, "
             f"as in {'x'.join('3' * rank)}"
         )
     return sizes

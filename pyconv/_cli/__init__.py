@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
+from .._text import printable
 from . import _bench, _info, _tune, _verify
 from ._output import exit_status
 
@@ -13,7 +14,7 @@ _COMMANDS = {"info": _info, "bench": _bench, "verify": _verify, "tune": _tune}
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+        self.exit(2, f"{self.prog}: error: {printable(message)} (see --help)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -90,7 +90,7 @@ def _show(summaries: list[dict[str, Any]]) -> None:
         for check in each["wrong"]:
             where = (check[field] for field in ("name", "pass", "memory", "isa"))
             wrong.add_row(each["suite"], *where, *_error(check))
-    show(table, *(("\nWrong results:", wrong) if wrong.rows else ("\nAll results are right.",)))
+    show(table, "", *(("Wrong results:", wrong) if wrong.rows else ("All results are right.",)))
 
 
 def run(args: Namespace) -> int:

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import os
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support import run_python
@@ -65,6 +66,19 @@ def test_pytorch_agrees_and_is_plotted(script, suite, tmp_path):
     plot = tmp_path / "plot.svg"
     run_script("plot.py", tmp_path / "results.json", "--output", plot)
     assert f"{results['suites'][0]['totals']['all']['PyTorch NHWC']:.2f}" in plot.read_text()
+
+
+@needs("matplotlib")
+def test_names_stay_text_in_the_plot(tmp_path):
+    names = ["a$_$b.tsv", "$x^2$.tsv", "<b>&--\x1b\udcff.tsv", "one/same.tsv", "two/same.tsv"]
+    suites = [{"suite": name, "totals": {"all": {"oneDNN": 1.5}}} for name in names]
+    machine = {"cpu": "$cpu$", "isa": "generic", "threads": 1}
+    results, plot = tmp_path / "results.json", tmp_path / "plot.svg"
+    results.write_text(json.dumps({"machine": machine, "suites": suites}))
+    run_script("plot.py", results, "--output", plot)
+    labels = [each.text for each in ElementTree.parse(plot).findall(".//{*}text")]
+    assert {"a$_$b", "$x^2$", r"<b>&--\x1b\udcff", "$cpu$, generic, 1 threads"} <= set(labels)
+    assert labels.count("same") == 2
 
 
 @pytest.mark.skipif("ONEDNN_PREFIX" not in os.environ, reason="ONEDNN_PREFIX names no oneDNN")

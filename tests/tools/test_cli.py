@@ -13,6 +13,7 @@ import pyconv
 from pyconv import _reference, _workload
 from pyconv._cli import main
 from pyconv._cli._comparison import Comparison, Record, Times
+from pyconv._progress import progress
 from pyconv._suite import read_suite
 
 
@@ -149,6 +150,46 @@ def test_bad_input_is_one_line(cli, arguments, cause):
     message = cli(*arguments.split(), status=2)
     assert cause in message
     assert message.count("\n") == 1
+
+
+NAME = "\x1b]0;a\x07\x9b\u202e[/b]:smile:\n\u5c42"
+SHOWN = r"\x1b]0;a\x07\x9b\u202e[/b]:smile:\n" + "\u5c42"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("bench --budget 0 --no-torch", 0),
+        ("tune --budget 0 --pass forward", 0),
+        ("verify --algorithm winograd", 2),
+    ],
+)
+def test_a_rows_name_stays_text(cli, suite, arguments, status):
+    suite.write_text(suite.read_text().replace("uneven[b]", f'"{NAME}"'))
+    assert SHOWN in cli(*arguments.split(), suite, status=status)
+
+
+def test_a_files_name_stays_text(cli, suite, monkeypatch):
+    odd = suite.rename(suite.with_name("\x1b[2J\udcff[b]:smile:"))
+    shown = r"\x1b[2J\udcff[b]:smile:"
+    assert shown in cli("verify", odd)
+    assert shown in cli("bench", odd, "--budget", 0, "--no-torch")
+    assert shown in cli("verify", f"{odd}.missing", status=2)
+    assert shown in cli("info", odd, status=2)
+    monkeypatch.setenv("PYCONV_TUNING_FILE", str(odd))
+    assert shown in cli("info")
+
+
+def test_a_progress_bars_label_stays_text(capsys, monkeypatch):
+    for variable, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "200"}.items():
+        monkeypatch.setenv(variable, value)
+    assert list(progress([1, 2], NAME)) == [1, 2]
+    assert SHOWN in capsys.readouterr().err
+
+
+def test_a_name_outside_the_terminals_encoding_is_escaped(suite):
+    named = suite.rename(suite.with_name("\u5c42.tsv"))
+    assert r"\u5c42" in run_python("-m", "pyconv", "verify", named, PYTHONIOENCODING="ascii")
 
 
 def test_the_package_runs_as_a_module():

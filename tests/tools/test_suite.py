@@ -30,6 +30,12 @@ SAVED_AS = {
     "decimal points": lambda text: re.sub(r"\t(\d+)\b", r"\t\1.0", text),
     "a line separator in a cell": each_line(lambda line: line + "\tsee\u2028above"),
     "carriage returns alone": lambda text: text.replace("\n", "\r"),
+    "a title": lambda text: '"My layers; by name, n and c\n\t\t\nnote:\tdraft\n' + text,
+    "sep=;": lambda text: "sep=;\r\n" + text.replace("\t", ";"),
+    "sep=|": lambda text: "\ufeffsep=|\nTitle\n" + text.replace("\t", "|"),
+    "scientific": lambda text: re.sub(r"\t(\d+)\b", lambda n: f"\t{int(n[1]):.2E}", text),
+    "bare exponents": lambda text: re.sub(r"\t(\d)\b", r"\t\1E+00", text),
+    "decimal commas": lambda text: re.sub(r"\t(\d+)\b", r"\t\1,00", text).replace("\t", ";"),
     "quoted": each_line(lambda line: '"' + line.replace("\t", '","') + '"'),
 }
 
@@ -43,7 +49,14 @@ def test_files_as_people_save_them(suite, form):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("name", "My layers\nname", "line 1: the first line must be the header"),
+        ("name", "My layers\nnam", "line 2: the header lacks name$"),
+        ("name", "a" + "\t1" * 11 + "\nname", "line 1: a row stands above the header"),
+        ("\t16\t", "\t1,024\t", "line 2: c is '1,024'"),
+        ("\t16\t", "\t1.65E+01\t", "line 2: c is '1.65E"),
+        ("\t16\t", "\t1E+9999\t", "line 2: c has .* over the limit"),
+        ("wide\t3", "wide\t1000000000001", "line 2: count has .* over the limit"),
+        pytest.param("wide\t3", "wide\t" + "9" * 400, "line 2: count .{,50} limit", id="400"),
+        pytest.param("12x10", "12x" + "9" * 5000, "line 2: input .{,50} limit", id="5000"),
         ("stride", "strides", "line 1: .* lacks stride"),
         ("dilation", "dilation\tN", "line 1: the header has n more than once"),
         ("\t16\t", "\t1.024\t", "line 2: c is '1.024'"),
@@ -78,6 +91,18 @@ def test_dtype_is_optional_in_each_row(suite):
 def test_a_file_without_rows_is_refused(suite):
     suite.write_text(suite.read_text().splitlines()[0])
     with pytest.raises(ValueError, match="has no rows"):
+        read_suite(suite)
+
+
+def test_limits(suite):
+    text = suite.read_text().replace("wide\t3", "wide\t1E+12")
+    suite.write_text(text + "\n" * 99_997)
+    assert [row.count for row in read_suite(suite)] == [10**12, 1]
+    suite.write_text(text + "wrong\n" * 99_998)
+    with pytest.raises(ValueError, match="limit of 100,000 lines"):
+        read_suite(suite)
+    suite.write_text(text + " " * (16 << 20))
+    with pytest.raises(ValueError, match="limit of 16 MiB"):
         read_suite(suite)
 
 
