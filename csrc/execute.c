@@ -10,8 +10,14 @@
 static pyconv_status check_call(const pyconv_handle *h, pyconv_pass pass, unsigned flags) {
   TRY(check_pass(h, pass));
   if (flags & ~(unsigned)PYCONV_ACCUMULATE) return INVALID("flags 0x%x has unknown bits", flags);
-  if (flags & PYCONV_ACCUMULATE && pass == PYCONV_FORWARD && h->geometry.p.activation)
-    return INVALID("accumulate cannot be combined with an activation");
+  if (!h->geometry.p.activation) return PYCONV_OK;
+  if (pass != PYCONV_FORWARD) {
+    return INVALID("the %s pass would leave out the problem's activation. Run it on a handle whose "
+                   "problem has activation=None, with the gradient before the activation as "
+                   "grad_output",
+                   pass_name(pass));
+  }
+  if (flags & PYCONV_ACCUMULATE) return INVALID("accumulate cannot be combined with an activation");
   return PYCONV_OK;
 }
 

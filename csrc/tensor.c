@@ -96,13 +96,13 @@ pyconv_status tensor_import(const geometry *g, pyconv_slot slot, const pyconv_te
   if (given->frozen && slot != PYCONV_WEIGHT)
     return INVALID("%s cannot be frozen; only weight can", slot_name(slot));
   if (given->data) TRY(check_type(g, slot, given->dtype));
+  *t = (tensor){.view = {.data = given->data, .type = given->dtype}, .frozen = given->frozen};
+  TRY(import_axes(g, slot, given, t));
+  if (!given->data || !has_elements(t)) return PYCONV_OK;
   if ((uintptr_t)given->data % (uintptr_t)size_of(given->dtype)) {
     return INVALID("%s is not aligned to its %d-byte elements", slot_name(slot),
                    (int)size_of(given->dtype));
   }
-  *t = (tensor){.view = {.data = given->data, .type = given->dtype}, .frozen = given->frozen};
-  TRY(import_axes(g, slot, given, t));
-  if (!given->data || !has_elements(t)) return PYCONV_OK;
   tensor_find_bounds(t);
   if (is_result(slot) && tensor_overlaps_itself(t)) {
     return INVALID("%s has elements that overlap each other, as a broadcast array does; a result "

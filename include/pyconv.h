@@ -69,11 +69,11 @@ typedef struct pyconv_problem {
   int64_t n, c, k;    /* batch; channels of x and of y, as totals over groups */
   int64_t groups;
   int64_t input[3], kernel[3], stride[3], dilation[3], pad_before[3], pad_after[3];
-  int transposed;            /* nonzero for a transposed convolution */
-  int64_t output_padding[3]; /* transposed only */
-  pyconv_activation activation;
-  double negative_slope;  /* of PYCONV_LEAKY_RELU */
-  int64_t matrix_columns; /* channels after the fused GEMM; 0 for none */
+  int transposed;               /* nonzero for a transposed convolution */
+  int64_t output_padding[3];    /* transposed only */
+  pyconv_activation activation; /* with one, only the forward pass can be executed */
+  double negative_slope;        /* of PYCONV_LEAKY_RELU */
+  int64_t matrix_columns;       /* channels after the fused GEMM; 0 for none */
   int64_t reserved[8];
 } pyconv_problem;
 

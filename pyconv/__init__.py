@@ -11,6 +11,7 @@ except ModuleNotFoundError as _error:
         "place with `pip install -e .`"
     ) from None
 
+from ._description import Problem
 from ._frozen import Frozen, freeze
 from ._functional import (
     conv,
@@ -23,7 +24,6 @@ from ._functional import (
 )
 from ._handle import Handle
 from ._machine import available_isas, get_num_threads, set_num_threads
-from ._problem import Problem
 from ._reorder import reorder, vnni_transpose
 from ._solvers import Solver, solvers
 from ._tuning import tune

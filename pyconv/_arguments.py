@@ -63,11 +63,26 @@ def as_choice(name: str, value: object, choices: Sequence[str | None]) -> int:
     return choices.index(value)
 
 
+def check_unmasked(name: str, value: object) -> None:
+    """NumPy drops the mask of an array, and of the arrays in a list."""
+    if isinstance(value, list | tuple):
+        if not {*map(type, value)} <= {float, int}:
+            for entry in value:
+                check_unmasked(name, entry)
+    elif type(value) is not np.ndarray and np.ma.is_masked(value):  # np.ma is slow to import
+        raise ValueError(
+            f"{name} has masked elements, but pyconv takes no mask. Say what they count as, "
+            "with .filled(0) or .filled(np.nan)"
+        )
+
+
 def as_array(name: str, value: Any) -> Array:
     try:
-        return np.asarray(value)
+        array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+    check_unmasked(name, value if isinstance(value, list | tuple) else array)
+    return np.asarray(array)
 
 
 def is_sequence(value: object) -> bool:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, is_sequence
 from ._call import Call, as_operand, check_apart
-from ._dtypes import Array, check_real
+from ._dtypes import FLOAT32, Array, check_real, is_integer
 from ._geometry import Options, Shaped, geometry_of
+from ._layout import parse_layout
 
 Gradients = tuple[Array | None, Array | None, Array | None]
 
@@ -18,6 +19,12 @@ def _triple(name: str, value: Any) -> tuple[Any, Any, Any]:
     if len(value) != 3:
         raise ValueError(f"{name} must have 3 entries, for dx, dw and db, got {len(value)}")
     return value[0], value[1], value[2]
+
+
+def _is_blocked(filter_layout: object) -> bool:
+    return filter_layout is not None and bool(
+        parse_layout("filter_layout", filter_layout, "OI").blocks
+    )
 
 
 def run_backward(
@@ -37,24 +44,28 @@ def run_backward(
     x, w, dy = as_operand("x", x), as_operand("w", w), as_operand("dy", dy)
     for name, operand in (("x", x), ("w", w), ("dy", dy)):
         check_real(name, operand.dtype)
+    together = need_dw and need_db and x.dtype == dy.dtype and not is_integer(dy.dtype)
+    given = Options(*options[3:])
+    if need_db and (not together or (db is not None and _is_blocked(given.filter_layout))):
+        # One pass may lack the array that tells channels from spare lanes.
+        others = {"grad_output": Shaped("dy", dy.shape)}
+        if db is not None:
+            others["grad_bias"] = Shaped("bias out", as_operand("bias out", db).shape)
+        g = geometry_of(Shaped("x", x.shape), Shaped("w", w.shape), FLOAT32, given, others)
+        options = (*options[:3], *given._replace(channels=(g.c, g.k)))
     common = (accumulate, threads, options)
 
     calls = []
     if need_dx:
         arguments = {"dy": dy, "w": w, "out": dx}
         calls.append(Call(BACKWARD_DATA, arguments, x.shape, types[:1], *common, model=x))
-    together = need_dw and need_db and x.dtype == dy.dtype
     if need_dw:
         arguments = {"x": x, "dy": dy, "out": dw, "bias out": db if together else None}
         calls.append(
             Call(BACKWARD_WEIGHT, arguments, w.shape, types[1 : 2 + bool(together)], *common)
         )
     if need_db and not together:
-        # w may know the true number of channels where dy has spare lanes.
-        shapes = Shaped("x", x.shape), Shaped("w", w.shape)
-        others = {"grad_output": Shaped("dy", dy.shape)}
-        k = geometry_of(*shapes, np.dtype(np.float32), Options(*options[3:]), others).k
-        calls.append(Call(BACKWARD_BIAS, {"dy": dy, "out": db}, (k,), types[2:], *common))
+        calls.append(Call(BACKWARD_BIAS, {"dy": dy, "out": db}, None, types[2:], *common))
 
     written = {f"out[{i}]": outs[i] for i in range(3) if needs[i] and outs[i] is not None}
     for name, array in written.items():

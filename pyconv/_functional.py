@@ -33,6 +33,7 @@ def conv(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     residual: ArrayLike | None = None,
@@ -58,11 +59,13 @@ def conv(
         layout: Names the axes of x, such as "NHWC" or "NCHW16c". Memory order comes from strides.
         out_layout: Names the axes of the result. By default `layout`.
         filter_layout: Names the axes of w, such as "HWIO" or "OIHW8i16o2i".
+        channels: The true (c, k), where blocked layouts have spare lanes.
         activation: "relu", "relu6", "leaky_relu" (with `negative_slope`), "gelu" or "silu".
         residual: An array of the result's shape, added before the activation.
         out: Write into this array, of any strides.
         accumulate: Add to `out` before rounding.
-        out_dtype: float32 for results of half-precision operands. Integer operands need it.
+        out_dtype: float32 for results of half-precision operands. With an integer operand,
+            any type that the sum is rounded to; two integer operands need it.
         threads: At most this many. By default `get_num_threads()`.
         isa: A name from `available_isas()`. By default the best.
         algorithm: "direct" never uses Winograd, and "winograd" always does.
@@ -72,7 +75,7 @@ def conv(
         `out`, or a new array that lies in memory as x does.
     """
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     arguments = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope)
     return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
@@ -91,6 +94,7 @@ def conv_transpose(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     residual: ArrayLike | None = None,
@@ -105,12 +109,12 @@ def conv_transpose(
     """The transposed convolution. The options are those of `conv`.
 
     `filter_layout` describes the convolution being transposed, so w is (c, k / groups, *kernel)
-    for an x of c channels, as in PyTorch. An axis of length n becomes
+    for an x of c channels, as in PyTorch; `channels` is that (c, k). An axis of length n becomes
     (n - 1) * stride + dilation * (kernel - 1) + 1 - before - after + output_padding,
     which is n * stride with padding "same" or "causal".
     """
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     arguments = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope, True, output_padding)
     return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
@@ -129,6 +133,7 @@ def conv_gemm(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     residual: ArrayLike | None = None,
@@ -146,7 +151,7 @@ def conv_gemm(
     `residual` and `activation` apply to it; `out` and `accumulate` apply to the product.
     """
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     arguments = {"x": x, "w": w, "matrix": matrix, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope)
     return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
@@ -164,6 +169,7 @@ def conv_backward_data(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     out: Array | None = None,
     accumulate: bool = False,
     out_dtype: DTypeLike | None = None,
@@ -174,7 +180,7 @@ def conv_backward_data(
 ) -> Array:
     """The gradient of `conv` with respect to x, which has `input_shape`. Options as for `conv`."""
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     arguments = {"dy": dy, "w": w, "out": out}
     return Call(
         BACKWARD_DATA, arguments, input_shape, (out_dtype,), accumulate, threads, how + what
@@ -193,6 +199,7 @@ def conv_backward_weight(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     out: Array | None = None,
     accumulate: bool = False,
     out_dtype: DTypeLike | None = None,
@@ -203,7 +210,7 @@ def conv_backward_weight(
 ) -> Array:
     """The gradient of `conv` with respect to w, which has `weight_shape`. Options as for `conv`."""
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     arguments = {"x": x, "dy": dy, "out": out}
     return Call(
         BACKWARD_WEIGHT, arguments, weight_shape, (out_dtype,), accumulate, threads, how + what
@@ -220,6 +227,7 @@ def conv_backward_bias(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     out: Array | None = None,
     accumulate: bool = False,
     out_dtype: DTypeLike | None = None,
@@ -233,7 +241,7 @@ def conv_backward_bias(
     It takes the options of the other passes, so that one set serves all.
     """
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     arguments = {"dy": dy, "out": out}
     return Call(
         BACKWARD_BIAS, arguments, None, (out_dtype,), accumulate, threads, how + what
@@ -253,6 +261,7 @@ def conv_backward(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     out: Sequence[Array | None] | None = None,
     accumulate: bool = False,
     out_dtype: Sequence[DTypeLike | None] | DTypeLike | None = None,
@@ -267,5 +276,5 @@ def conv_backward(
     summed while the weight gradient has dy in cache. `config` may map passes to their strings.
     """
     how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     return run_backward(x, w, dy, needs, out, out_dtype, accumulate, threads, how + what)

@@ -1,12 +1,21 @@
 """From array shapes and options to one checked convolution."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _pyconv
 from ._arguments import ACTIVATIONS, as_choice, as_float, as_int, per_axis
+from ._channels import (
+    Count,
+    allowed_counts,
+    channels_of,
+    count_in,
+    filter_counts,
+    given_counts,
+    only_counts,
+)
 from ._dtypes import DType
 from ._layout import MATRIX, VECTOR, Layout, parse_layout, plain_layout
 from ._padding import Pairs, padding_of
@@ -31,6 +40,7 @@ class Options(NamedTuple):
     layout: Any = None
     out_layout: Any = None
     filter_layout: Any = None
+    channels: Any = None
     activation: Any = None
     negative_slope: Any = 0.01
     transposed: bool = False
@@ -66,7 +76,6 @@ class Geometry:
     x_layout: Layout
     y_layout: Layout
     w_layout: Layout
-    doubts: tuple[str, ...]  # "input" for c, "output" for k: see _lanes.py
     output: tuple[int, ...] = ()
 
     @property
@@ -139,45 +148,29 @@ def layouts_of(x: Shaped, w: Shaped, options: Options) -> tuple[Layout, Layout, 
     return x_layout, given.get("out_layout", x_layout), w_layout
 
 
-class _Count(NamedTuple):
-    """What one array says of a number of channels: over `padded - block`, and at most `padded`."""
-
-    array: Shaped
-    padded: int
-    block: int = 1
-
-
-def _true_count(side: str, counts: Sequence[_Count], groups: int) -> tuple[int, bool]:
-    """The largest count that every array allows, and whether they allow other groups too."""
-    most = min(count.padded for count in counts)
-    too_few = max(count.padded - count.block for count in counts)
-    if most <= too_few:
-        said = ", but ".join(
-            f"{array.name} of shape {array.shape} has {'up to ' * (block > 1)}{padded}"
-            for array, padded, block in counts
-        )
-        with_groups = f" (groups={groups})" * (groups > 1)
-        raise ValueError(f"the numbers of {side} channels differ{with_groups}: {said}")
-    whole = as_int(f"the number of {side} channels", most) - most % groups
-    return (whole if whole > too_few else most), groups > 1 and whole - groups > too_few
-
-
-def _filter_counts(w: Shaped, layout: Layout, groups: int, transposed: bool) -> list[_Count]:
-    """Of input and of output channels."""
-    whole, grouped, *_ = layout.sizes(*w)
-    counts = [
-        _Count(w, grouped * groups, layout.block("I") * groups),
-        _Count(w, whole, layout.block("O")),
-    ]
-    return counts[::-1] if transposed else counts
-
-
-def _output_counts(others: Mapping[str, Shaped], y_layout: Layout) -> Iterator[_Count]:
+def _with_k_channels(others: Mapping[str, Shaped], y_layout: Layout) -> Iterator[Count]:
     for slot, array in others.items():
         if slot in (*_BIAS_SLOTS, "matrix") and array.shape:
-            yield _Count(array, array.shape[0])
+            yield count_in(*array, array.shape[0])
         elif slot in ("residual", "output", "grad_output") and "matrix" not in others:
-            yield _Count(array, y_layout.sizes(*array)[1], y_layout.block("C"))
+            yield channels_of(*array, y_layout)
+
+
+def possible_channels(
+    x: Shaped, w: Shaped, options: Options, others: Mapping[str, Shaped]
+) -> tuple[range, range]:
+    """The values of c and of k that the shapes and `channels` allow."""
+    x_layout, y_layout, w_layout = layouts_of(x, w, options)
+    groups = as_int("groups", options.groups, bits=31)
+    if groups < 1:
+        raise ValueError(f"groups must be at least 1, got {groups}")
+    given_c, given_k = given_counts(options.channels)
+    w_c, w_k = filter_counts(*w, w_layout, groups)[:: -1 if options.transposed else 1]
+    outputs = _with_k_channels(others, y_layout) if w_layout.blocks else ()
+    return (
+        allowed_counts("input", [channels_of(*x, x_layout), w_c, *given_c], groups),
+        allowed_counts("output", [w_k, *outputs, *given_k], groups),
+    )
 
 
 def _matrix_columns(matrix: Shaped | None, y_layout: Layout) -> int:
@@ -195,17 +188,10 @@ def geometry_of(
     """Checks a convolution. `others` are its further arrays by slot: their shapes are checked
     too, and may give the true number of channels where a layout is blocked."""
     x_layout, y_layout, w_layout = layouts_of(x, w, options)
-    n, lanes, *sizes = x_layout.sizes(*x)
+    n, _, *sizes = x_layout.sizes(*x)
     kernel, transposed = w_layout.sizes(*w)[2:], options.transposed
     matrix_columns = _matrix_columns(others.get("matrix"), y_layout)
-
-    groups = as_int("groups", options.groups, bits=31)
-    if groups < 1:
-        raise ValueError(f"groups must be at least 1, got {groups}")
-    w_inputs, w_outputs = _filter_counts(w, w_layout, groups, transposed)
-    outputs = _output_counts(others, y_layout) if w_layout.blocks else ()
-    c, doubt_c = _true_count("input", [_Count(x, lanes, x_layout.block("C")), w_inputs], groups)
-    k, doubt_k = _true_count("output", [w_outputs, *outputs], groups)
+    c, k = only_counts(*possible_channels(x, w, options, others))
 
     stride = per_axis("stride", options.stride, len(sizes))
     dilation = per_axis("dilation", options.dilation, len(sizes))
@@ -219,7 +205,7 @@ def geometry_of(
         n=n,
         c=c,
         k=k,
-        groups=groups,
+        groups=as_int("groups", options.groups),
         input=tuple(sizes),
         kernel=kernel,
         stride=stride,
@@ -233,7 +219,6 @@ def geometry_of(
         x_layout=x_layout,
         y_layout=y_layout,
         w_layout=w_layout,
-        doubts=("input",) * doubt_c + ("output",) * doubt_k,
     )
     geometry = dataclasses.replace(unchecked, output=_pyconv.output_size(unchecked))
     for slot, array in others.items():
@@ -255,8 +240,10 @@ def bias_geometry(dy: Shaped, dtype: DType, options: Options, db: Shaped | None)
     _, k, *sizes = layout.sizes(*dy)
     if not all((k, *sizes)):
         raise ValueError(f"dy has shape {dy.shape}, but only its batch may be empty")
+    counts = [channels_of(*dy, layout), *given_counts(options.channels)[1]]
     if db and len(db.shape) == 1:
-        k, _ = _true_count("output", [_Count(dy, k, layout.block("C")), _Count(db, *db.shape)], 1)
+        counts.append(count_in(*db, *db.shape))
+    (k,) = allowed_counts("output", counts, 1)
     w = Shaped("its filter", (k, 1, *[1] * len(sizes))[2 * bare :])
     others = {"grad_bias": db} if db else {}
     return geometry_of(dy, w, dtype, Options(groups=k, layout=text), others)

@@ -6,15 +6,14 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from ._arguments import PASSES, Algorithm, Pass, as_choice, as_int
+from ._arguments import PASSES, Algorithm, Pass, as_choice, as_int, check_unmasked
+from ._description import Problem, geometry_in
 from ._dtypes import Array
 from ._engine import REQUIRED, Bindings, make_engine, stand_in
 from ._frozen import Frozen, form_key, thaw
 from ._geometry import RESULT_SLOTS, SLOTS, Shaped
-from ._lanes import is_proven
 from ._layout import is_channels_last
 from ._machine import thread_count
-from ._problem import Problem, geometry_in
 
 Binding: TypeAlias = Array | EllipsisType | None
 
@@ -22,14 +21,15 @@ Binding: TypeAlias = Array | EllipsisType | None
 def _view_of(name: str, value: Any, *, writeable: bool) -> Array:
     """A view of its own, which later changes to the user's array object cannot reshape."""
     try:
-        array = np.asarray(value, copy=False).view()
+        array = np.array(value, copy=False, subok=True)
     except ValueError:
         raise TypeError(
             f"{name} must be an array, got {type(value).__name__}: a handle never copies one"
         ) from None
+    check_unmasked(name, array)
     if writeable and not array.flags.writeable:
         raise ValueError(f"{name} is read-only, but must be writeable")
-    return array
+    return np.asarray(array).view()
 
 
 class Handle:
@@ -50,7 +50,6 @@ class Handle:
         self._geometry = geometry = geometry_in(problem)
         self._problem = problem
         self._threads = thread_count(threads)
-        self._doubts = geometry.doubts
         self._ports = {slot: geometry.port(slot) for slot in SLOTS}
         self._engine = make_engine(
             geometry,
@@ -146,17 +145,9 @@ class Handle:
         arrays = {slot: self._engine.bound.get(SLOTS.index(slot)) for slot in slots}
         return {slot: array for slot, array in arrays.items() if array is not None}
 
-    def _number_of(self, pass_: Pass) -> int:
-        """Also settles doubts, now that the operands hold their values."""
-        number = as_choice("pass_", pass_, PASSES)
-        if self._doubts:
-            g, operands = self._geometry, self._bound(REQUIRED[number][:2])
-            self._doubts = tuple(side for side in self._doubts if not is_proven(g, side, operands))
-        return number
-
     def execute(self, pass_: Pass, *, accumulate: bool = False) -> None:
         """Runs a pass on the library's threads."""
-        self._engine.execute(self._number_of(pass_), accumulate)
+        self._engine.execute(as_choice("pass_", pass_, PASSES), accumulate)
 
     def execute_thread(
         self, pass_: Pass, tid: int, start_thread: int = 0, *, accumulate: bool = False
@@ -168,7 +159,7 @@ class Handle:
         returns, the whole result is there.
         """
         self._engine.execute_thread(
-            self._number_of(pass_),
+            as_choice("pass_", pass_, PASSES),
             as_int("start_thread", start_thread, bits=31),
             as_int("tid", tid, bits=31),
             accumulate,

@@ -38,14 +38,6 @@ class Layout:
         first = len(self.axes)
         return [first + i for i, (blocked, _) in enumerate(self.blocks) if blocked == letter]
 
-    def index_of(self, letter: str, channel: int) -> tuple[int | slice, ...]:
-        """The index that picks one channel out of an array."""
-        index: list[int | slice] = [slice(None)] * self.ndim
-        for axis in reversed(self.block_axes(letter)):
-            channel, index[axis] = divmod(channel, self.blocks[axis - len(self.axes)][1])
-        index[self.axes.index(letter)] = channel
-        return tuple(index)
-
     def shape(self, sizes: Sequence[int]) -> tuple[int, ...]:
         """The array shape for logical sizes."""
         size_of = dict(zip(self.logical, sizes, strict=True))

@@ -71,7 +71,11 @@ class Launch:
 class BaseCall:
     """The compiled part of _call.Call, whose attributes and methods it uses."""
 
+    accumulate: bool
     arrays: dict[str, Any]
+    bindings: _Bindings  # of two for one slot, the later holds
+    results: list[Array]
+    copy_back: tuple[tuple[Array, Array], ...]  # a result, and what C writes in its place
     forms: Forms | None
     def __init__(
         self,

@@ -387,9 +387,9 @@ cdef class BaseCall:
 
     cdef Engine engine
     cdef c.pyconv_pass pass_
-    cdef bint accumulate
-    cdef list bindings, results
-    cdef tuple copy_back
+    cdef public bint accumulate
+    cdef readonly list bindings, results
+    cdef public tuple copy_back
     cdef readonly dict arrays
     cdef public Forms forms
 
@@ -408,7 +408,7 @@ cdef class BaseCall:
         key = self.key_of(model, settings, options)
         signature = self.signatures.get(key) or self.new_signature(
             key, pass_, model, *settings, *options)
-        engine_for, threads, inputs, results, form_key, doubtful = <tuple>signature
+        engine_for, threads, inputs, results, form_key, wide = <tuple>signature
         self.engine = engine_for(threads or c.pyconv_get_num_threads())
         for result in <tuple>results:
             self.bind_result(<tuple>result, arguments)
@@ -418,8 +418,8 @@ cdef class BaseCall:
             if not is_usable(array, dtype, cnp.NPY_ARRAY_ALIGNED):
                 array = self.converted(name, dtype, form_key)
             self.bindings.append((port, array))
-        if doubtful is not None:
-            self.check_lanes(doubtful)
+        if wide is not None:
+            self.bind_wide_sums(wide, pass_, shape, threads, options)
 
     cdef bytes key_of(self, cnp.ndarray model, tuple settings, tuple options):
         cdef Key key
@@ -439,14 +439,14 @@ cdef class BaseCall:
         return key.text[:key.length] if key.length <= KEY_BYTES else None
 
     cdef bind_result(self, tuple result, dict arguments):
-        name, port, dtype, shape, strides = result
+        name, port, dtype, written, shape, strides = result
         out = target = arguments.get(name)
         if out is None and self.accumulate:
             raise ValueError("accumulate=True needs out, the array to add to")
         if out is None:
             out = target = empty(shape, strides, dtype)
-        elif not is_usable(out, dtype, cnp.NPY_ARRAY_BEHAVED):
-            target = self.substitute(name, dtype)
+        if not is_usable(out, written, cnp.NPY_ARRAY_BEHAVED):
+            target = self.substitute(name, out, written)
             self.copy_back += ((out, target),)
         self.results.append(out)
         self.bindings.append((port, target))
@@ -457,7 +457,7 @@ cdef class BaseCall:
     def run(self):
         self.engine.execute_with(self.pass_, self.bindings, self.forms, self.accumulate)
         for out, target in self.copy_back:
-            out[...] = target
+            self.store(out, target)
         return self.results
 
 

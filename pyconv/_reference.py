@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ._arguments import Pass
+from ._description import Problem
 from ._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array
-from ._problem import Problem
 from ._workload import Workload
 
 TOLERANCE = {FLOAT32: 2e-5, FLOAT64: 1e-12, FLOAT16: 1e-3, BFLOAT16: 8e-3}

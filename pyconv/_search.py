@@ -16,11 +16,11 @@ import numpy as np
 
 from . import _pyconv
 from ._arguments import ALGORITHMS, PASSES, Algorithm, Pass, as_choice
+from ._description import Problem, geometry_in
 from ._dtypes import Array
 from ._engine import REQUIRED, config_error
 from ._layout import is_channels_last
 from ._machine import isa_name, thread_count
-from ._problem import Problem, geometry_in
 from ._reference import TOLERANCE, relative_error
 from ._timing import Timed, medians, seconds_of
 from ._workload import random_array
@@ -68,7 +68,8 @@ class Search:
         channels_last: bool = False,
         frozen: bool = False,
     ) -> None:
-        self.geometry = g = geometry_in(problem)
+        g = geometry_in(problem)
+        self.geometry = g if pass_ == "forward" else dataclasses.replace(g, activation=None)
         self.isa, self._threads = isa_name(isa), thread_count(threads)
         self._pass = as_choice("pass_", pass_, PASSES)
         self._algorithm = as_choice("algorithm", algorithm, ALGORITHMS)

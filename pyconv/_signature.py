@@ -3,6 +3,7 @@
 Working it out takes far longer than a small convolution, so it is done once and cached.
 """
 
+import dataclasses
 import functools
 import math
 import sys
@@ -11,10 +12,22 @@ from typing import Any, NamedTuple
 
 from . import _pyconv
 from ._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, as_shape
-from ._dtypes import Array, DType, as_dtype, check_real, check_result_type, operand_type, sum_type
+from ._dtypes import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    as_dtype,
+    check_real,
+    check_result_type,
+    is_integer,
+    operand_type,
+    sum_type,
+)
 from ._engine import make_engine
 from ._frozen import form_key
 from ._geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
+from ._integers import product_bits, type_bits
 from ._layout import dense_strides, is_channels_last, memory_order
 from ._machine import thread_count
 
@@ -53,6 +66,7 @@ class Result(NamedTuple):
     name: str
     port: _pyconv.Port
     dtype: DType
+    written: DType  # by C. If it is another, the result is rounded from it
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # of a new array
 
@@ -63,7 +77,7 @@ class Signature(NamedTuple):
     inputs: tuple[Input, ...]
     results: tuple[Result, ...]
     form_key: object
-    doubtful: Geometry | None  # if it has doubts, which only the values can settle
+    wide: Geometry | None  # if the operands are integers whose sums float64 may not hold
 
 
 # By a key that _pyconv.BaseCall makes; pyconv.torch and pyconv.gpu keep theirs here too, so that
@@ -91,8 +105,7 @@ def _geometry(
 ) -> Geometry:
     """`shape` is that of the gradient which a backward pass makes, where it is known."""
     if pass_ == BACKWARD_BIAS:
-        db = arrays.get("out") or (shape and Shaped("db", shape))
-        return bias_geometry(arrays["dy"], dtype, options, db)
+        return bias_geometry(arrays["dy"], dtype, options, arrays.get("out"))
     x = arrays.get("x") or Shaped("input_shape", as_shape("input_shape", shape))
     w = arrays.get("w") or Shaped("weight_shape", as_shape("weight_shape", shape))
     others = {
@@ -130,10 +143,23 @@ def signature_of(
         _result_type(name, types.get(name), each)
         for name, each in zip(names, out_dtypes, strict=True)
     ]
-    dtype = operand_type({name: types[name] for name in OPERAND_SLOTS if name in types}, asked[0])
+    operands = {name: types[name] for name in OPERAND_SLOTS if name in types}
+    dtype = operand_type(operands, asked[0])
     arrays = {name: Shaped(name, array.shape) for name, array in arguments.items()}
     geometry = _geometry(pass_, arrays, shape, dtype, Options(*options))
     slots = _SLOT_OF[pass_]
+
+    integers = [each for each in operands.values() if is_integer(each)]
+    if integers and config is None and isinstance(algorithm, str) and algorithm == "auto":
+        algorithm = "direct"
+    wide = None
+    if len(integers) == len(operands):
+        bits, alone = type_bits(integers), len(types) == len(operands)
+        if bits > product_bits(geometry, pass_, FLOAT64):
+            wide = geometry
+        elif alone and FLOAT64 not in asked and bits <= product_bits(geometry, pass_, FLOAT32):
+            dtype = FLOAT32  # as exact, in half the time and memory
+            geometry = dataclasses.replace(geometry, dtype=dtype)
 
     same_layouts = geometry.x_layout == geometry.y_layout
     order = (
@@ -144,15 +170,19 @@ def signature_of(
     results = []
     for name, each in zip(names, asked, strict=True):
         result_type = dtype if each is None else each
-        check_result_type(
-            f"the dtype of {name}" if name in types else "out_dtype", result_type, dtype
-        )
+        if not integers:
+            check_result_type(
+                f"the dtype of {name}" if name in types else "out_dtype", result_type, dtype
+            )
+        written = dtype if result_type == dtype else sum_type(dtype)
         size = geometry.shape_of(slots[name])
-        if math.prod(max(each, 1) for each in size) * result_type.itemsize > sys.maxsize:
+        if math.prod(max(each, 1) for each in size) * written.itemsize > sys.maxsize:
             raise ValueError(f"the result is too large: it would have shape {size}")
         follows = same_layouts and pass_ in (FORWARD, BACKWARD_DATA)
         strides = dense_strides(size, result_type.itemsize, order if follows else range(len(size)))
-        results.append(Result(name, geometry.port(slots[name]), result_type, size, strides))
+        results.append(
+            Result(name, geometry.port(slots[name]), result_type, written, size, strides)
+        )
     inputs = tuple(
         Input(
             name,
@@ -169,5 +199,5 @@ def signature_of(
         how = {"isa": isa, "algorithm": algorithm, "config": config}
         return make_engine(geometry, [pass_], threads=count, channels_last=channels_last, **how)
 
-    count, doubtful = _threads_for(geometry, threads), geometry if geometry.doubts else None
-    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry), doubtful)
+    count = _threads_for(geometry, threads)
+    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry), wide)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from . import _pyconv
 from ._arguments import PASSES, Pass, as_choice
+from ._description import Problem, geometry_in
 from ._engine import stand_ins
 from ._machine import isa_name, thread_count
-from ._problem import Problem, geometry_in
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from ._problem import Problem
+from ._description import Problem
 
 _FOLDER = Path(__file__).with_name("suites")
 _LEAST = {"count": 1, "n": 0, "c": 1, "k": 1, "groups": 1}

@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _tuning_file
 from ._arguments import PASSES, Pass, as_choice, as_float, as_text, is_sequence
-from ._problem import Problem, geometry_in
+from ._description import Problem, geometry_in
 from ._search import Outcome, Search
 from ._signature import SIGNATURES
 

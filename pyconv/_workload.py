@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._arguments import Pass
+from ._description import Problem
 from ._dtypes import Array, DType, sum_type
 from ._frozen import freeze
 from ._functional import conv, conv_backward_data, conv_backward_weight
 from ._handle import Handle
-from ._problem import Problem
 
 Run: TypeAlias = Callable[[], Array]  # does one pass, and returns its result
 

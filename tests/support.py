@@ -82,12 +82,12 @@ class Layer:
         )
         self.x, self.w = noise(x, dtype, 1), noise(w, dtype, 2)
         self.dy = noise(pyconv.Problem(x, w, **geometry).output_shape, dtype, 3)
-        # Spare lanes must be ignored, unless no operand tells them from channels.
-        self.spare = 0 if is_blocked(layout) and is_blocked(filter_layout) else np.nan
+        if is_blocked(layout) and is_blocked(filter_layout):  # no operand gives the counts
+            self.options["channels"] = x[1], w[0]
         self.exact = functools.cache(self._exact)  # so change the operands before the first use
 
     def laid_out(self, name):
-        return lay_out(getattr(self, name), self.layouts[name], self.spare)
+        return lay_out(getattr(self, name), self.layouts[name], np.nan)  # spare lanes are ignored
 
     def operands(self):
         return {name: self.laid_out(name) for name in self.layouts}

@@ -13,6 +13,8 @@ from support import HALVES, PASSES, Layer, channels_last, every_pass, nans, nois
 
 import pyconv
 
+GROUPS_IN_BLOCKS = {"groups": 4, "layout": "NCW16c", "filter_layout": "OIW4i16o"}
+
 
 @pytest.fixture
 def layer():
@@ -43,6 +45,7 @@ def test_a_problem_is_frozen_and_hashable():
         pyconv.Problem((9, 9), (3, 3), "float64", padding="same"),
         pyconv.Problem((1, 1, 9, 16), (4, 1, 3), "bfloat16", groups=4, layout="NCW16c"),
         pyconv.Problem((1, 2, 9), (4, 2, 3), activation="leaky_relu", negative_slope=0.2),
+        pyconv.Problem((1, 1, 5, 16), (1, 1, 3, 4, 16), channels=(12, 8), **GROUPS_IN_BLOCKS),
     ],
 )
 def test_a_problem_survives_pickling_and_copying(problem):
@@ -85,23 +88,43 @@ def test_bad_options_of_a_handle(layer):
         layer.bound()[0].execute("backward")
 
 
-def test_bias_residual_activation_and_the_bias_gradient(layer):
+def test_bias_residual_and_activation(layer):
     handle = pyconv.Handle(dataclasses.replace(layer.problem(), activation="relu"))
-    bias, y, dw, db = noise((24,)), layer.blank("forward"), nans(layer.w.shape), nans(24)
+    bias, y = noise((24,)), layer.blank("forward")
     handle.bind(input=layer.x, weight=layer.w, bias=bias, residual=layer.dy, output=y)
     handle.execute("forward")
     fused = {"residual": layer.dy, "activation": "relu", "padding": 1}
     reference.assert_close(y, reference.conv(layer.x, layer.w, bias, **fused))
 
-    handle.bind(bias=None, residual=None, grad_output=layer.dy, grad_weight=dw, grad_bias=db)
+    handle.bind(bias=None, residual=None)
     handle.execute("forward")
     reference.assert_close(y, np.maximum(layer.exact("forward"), 0))
-    handle.execute("backward_weight")
-    handle.execute("backward_weight", accumulate=True)
-    reference.assert_close(dw, 2 * layer.exact("backward_weight"))
-    reference.assert_close(db, 2 * reference.conv_backward_bias(layer.dy))
     with pytest.raises(ValueError, match="accumulate"):
         handle.execute("forward", accumulate=True)
+
+
+def test_the_bias_gradient(layer):
+    (handle, results), db = layer.bound(), nans(24)
+    handle.bind(grad_bias=db)
+    handle.execute("backward_weight")
+    handle.execute("backward_weight", accumulate=True)
+    reference.assert_close(results["backward_weight"], 2 * layer.exact("backward_weight"))
+    reference.assert_close(db, 2 * reference.conv_backward_bias(layer.dy))
+
+
+@pytest.mark.parametrize("pass_", PASSES[1:])
+def test_a_backward_pass_never_leaves_an_activation_out(layer, pass_):
+    layer.options["activation"] = "relu"
+    handle, results = layer.bound(threads=1, algorithm="direct")
+    assert pass_ in handle.explain()
+    handle.bind_scratch(np.empty(handle.scratch_size(), np.uint8))
+    with pytest.raises(ValueError, match="activation=None"):
+        handle.execute(pass_)
+    with pytest.raises(ValueError, match="activation=None"):
+        handle.execute_thread(pass_, 0)
+    assert np.isnan(results[pass_]).all()
+    handle.execute_thread("forward", 0)
+    reference.assert_close(results["forward"], np.maximum(layer.exact("forward"), 0))
 
 
 def test_bound_tensors_are_not_copied(layer):

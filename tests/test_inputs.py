@@ -93,6 +93,56 @@ def test_other_kinds_of_array(view):
     reference.assert_close(pyconv.conv(view(x), view(w), view(bias)), reference.conv(x, w, bias))
 
 
+def test_empty_unaligned_arrays():
+    x, w, y = np.frombuffer(bytearray(5), "f4", 0, 1), noise((3, 2, 2)), nans((0, 3, 4))
+    x, dy = x.reshape(0, 2, 5), x.reshape(y.shape)
+    assert x.ctypes.data % 4
+    assert pyconv.conv(x, w, out=dy) is dy
+    assert not pyconv.conv_backward_weight(x, dy, w.shape).any()
+    handle = pyconv.Handle(pyconv.Problem(x.shape, w.shape))
+    handle.bind(input=x, weight=w, output=y)
+    handle.execute("forward")
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("=f4", 0), ("=f4", 1), (">f4", 0)])
+@pytest.mark.parametrize(
+    ("strides", "overlaps"),
+    [((0, 4), True), ((8, 4), True), ((16, 2), True), ((14, 5), False), ((12, 8), False)],
+)
+def test_an_out_that_overlaps_itself(dtype, offset, strides, overlaps):
+    x, memory = noise((2, 3)), np.zeros(64, np.uint8)
+    out = np.ndarray(x.shape, dtype, memory, offset, strides)
+    if overlaps:
+        with pytest.raises(ValueError, match="overlap each other"):
+            pyconv.conv(x, np.ones((1, 1), "f4"), out=out)
+        assert not memory.any()
+    else:
+        assert np.array_equal(pyconv.conv(x, np.ones((1, 1), "f4"), out=out), x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: pyconv.conv(a, a.data),
+        lambda a: pyconv.conv(a.data, a),
+        lambda a: pyconv.conv(list(a), a.data),
+        lambda a: pyconv.conv(a.data, a.data, a[0, 0]),
+        lambda a: pyconv.conv(a.data, a.data, residual=a),
+        lambda a: pyconv.conv([[[1.0]]], [[[1.0]]], out=a),
+        lambda a: pyconv.conv_gemm(a.data, a.data, a[0]),
+        lambda a: pyconv.conv_backward(a.data, a.data, a),
+        lambda a: pyconv.freeze(a),
+        lambda a: pyconv.reorder(a, "NCW", "NWC"),
+        lambda a: pyconv.vnni_transpose(a.astype("f2").repeat(2, 1).repeat(2, 2)),
+        lambda a: pyconv.Handle(pyconv.Problem(a.shape, a.shape, a.dtype)).bind(input=a),
+    ],
+)
+def test_a_masked_array_is_refused_if_it_masks_anything(call):
+    call(np.ma.array([[[2.0]]], mask=False))
+    with pytest.raises(ValueError, match="masked"):
+        call(np.ma.array([[[2.0]]], mask=True))
+
+
 def test_memory_maps(tmp_path):
     layer = Layer((1, 2, 5, 5), (3, 2, 2, 2))
     np.save(tmp_path / "x.npy", layer.x)
@@ -110,6 +160,8 @@ def test_memory_maps(tmp_path):
         (np.int32, np.float32, np.float64),
         (np.float16, np.float32, np.float32),
         (np.float16, BFLOAT16, np.float32),
+        (np.int16, BFLOAT16, np.float32),
+        (np.int32, BFLOAT16, np.float64),
         (BFLOAT16, np.float64, np.float64),
         (np.float32, np.float64, np.float64),
     ],

@@ -102,42 +102,62 @@ BOTH_BLOCKED = [("NCHW16c", "OIHW16i16o"), ("NCHW8c", "OIHW8i16o2i"), ("NCHW4c4c
 
 @pytest.mark.parametrize("layouts", BOTH_BLOCKED)
 @pytest.mark.parametrize(
-    ("c", "k", "groups"), [(32, 64, 2), (16, 16, 4), (30, 15, 3), (21, 21, 21)]
+    ("c", "k", "groups"), [(32, 64, 2), (12, 16, 4), (30, 15, 3), (21, 21, 21), (5, 19, 1)]
 )
-def test_groups_that_reach_the_last_lanes_of_blocked_operands(c, k, groups, layouts):
+def test_channels_give_the_counts_of_blocked_operands(c, k, groups, layouts):
     layer = Layer((2, c, 5, 5), (k, c // groups, 3, 3), np.float32, *layouts, groups=groups)
+    assert layer.problem().channels == (c, k)
     handle, results = layer.bound()
     for pass_ in PASSES:
         layer.check(pass_)
         handle.execute(pass_)
         layer.assert_right(pass_, results[pass_])
     x, w, dy = layer.operands().values()
-    got = pyconv.conv_transpose(dy, pyconv.freeze(w), out=nans(x.shape), **layer.options)
-    layer.assert_right("backward_data", got)
-    assert not pyconv.conv(x * 0, w * 0, **layer.options).any()
+    transposed = dict(layer.options, channels=(k, c))
+    layer.assert_right("backward_data", pyconv.conv_transpose(dy, pyconv.freeze(w), **transposed))
+    want_db = reference.conv_backward_bias(layer.dy)
+    reference.assert_close(pyconv.conv_backward_bias(dy, **layer.options), want_db)
+    reference.assert_close(pyconv.conv_backward(x, w, dy, **layer.options)[2], want_db)
 
 
 @pytest.mark.parametrize("layouts", BOTH_BLOCKED)
-@pytest.mark.parametrize(
-    ("c", "k", "groups", "side"),
-    [(12, 16, 4, "input"), (30, 32, 2, "input"), (32, 30, 2, "output")],
-)
-def test_groups_never_take_spare_lanes_for_channels(c, k, groups, side, layouts):
-    """Every shape is that of a wider layer, whose groups begin at other channels."""
-    layer = Layer((2, c, 5, 5), (k, c // groups, 3, 3), np.float32, *layouts, groups=groups)
-    handle, results = layer.bound()
-    x, w, dy = layer.operands().values()
-    calls = [lambda: pyconv.conv_backward(x, w, dy, **layer.options)]
-    for pass_, result in results.items():
-        calls.append(functools.partial(layer.run, pass_, out=result))
-        calls.append(functools.partial(handle.execute, pass_))
-        calls.append(functools.partial(handle.execute_thread, pass_, 0))
+@pytest.mark.parametrize("fill", [0, 1])
+def test_groups_that_the_shapes_leave_open_are_refused_whatever_the_values(layouts, fill):
+    layer = Layer((2, 32, 5, 5), (32, 16, 3, 3), np.float32, *layouts, groups=2)
+    del layer.options["channels"]
+    operands = {name: np.full_like(array, fill) for name, array in layer.operands().items()}
+    x, w, dy = operands.values()
+    calls = [
+        layer.problem,
+        functools.partial(pyconv.conv_backward, x, w, dy, **layer.options),
+        functools.partial(pyconv.conv_transpose, dy, w, **layer.options),
+        *(functools.partial(layer.run, pass_, **operands) for pass_ in PASSES),
+    ]
     for call in calls:
-        with pytest.raises(ValueError, match=f"true number of {side} channels"):
+        with pytest.raises(ValueError, match=r"Pass channels=\(c, k\), which is \(32, 32\)"):
             call()
-    assert all(np.isnan(result).all() for result in results.values())
-    with pytest.raises(ValueError, match="true number of"):
-        pyconv.conv_transpose(dy, w, **layer.options)
+
+
+@pytest.mark.parametrize(("c", "groups"), [(32, 1), (21, 21)])
+def test_blocked_operands_that_need_no_channels(c, groups):
+    layer = Layer((2, c, 5, 5), (c, c // groups, 3, 3), "f4", *BOTH_BLOCKED[0], groups=groups)
+    for pass_ in PASSES:
+        layer.check(pass_, channels=None)
+
+
+@pytest.mark.parametrize("channels", [12, "ck", (12,), (12.0, 16), (0, 16), (17, 16), (12, -16)])
+def test_bad_channels(channels):
+    for layouts in ((), BOTH_BLOCKED[0]):
+        layer = Layer((1, 12, 5, 5), (16, 3, 3, 3), np.float32, *layouts, groups=4)
+        with pytest.raises((TypeError, ValueError), match="channels"):
+            layer.run("forward", channels=channels)
+
+
+def test_the_bias_gradient_gives_its_count_to_every_pass():
+    layer = Layer((1, 4, 5, 5), (12, 1, 3, 3), np.float32, "NCHW", "OIHW16o", "NCHW16c", groups=4)
+    out = None, None, nans(12)
+    dx, _, _ = pyconv.conv_backward(*layer.operands().values(), out=out, **layer.options)
+    layer.assert_right("backward_data", dx)
 
 
 def test_a_plain_input_does_not_give_the_groups_of_a_blocked_filter_but_a_bias_does():

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._lanes import is_proven
-from .._signature import OPERAND_SLOTS, SIGNATURES, remember
+from .._signature import SIGNATURES, remember
+from ._integers import needs_exact_sums, sum_on_cpu
 from ._launch import Plan, Tensors
 from ._signature import DTYPES, Signature, check_dtype, signature_of
 
@@ -112,12 +112,12 @@ def call(
     if isa is not None:
         raise ValueError(f"isa is {isa!r}, but names a CPU's instructions; on a GPU leave it out")
     tensors = _present(arguments)
+    given = dict(tensors) if needs_exact_sums(tensors) else None
     _promote(tensors, options[0])
     signature = signature_for(pass_, tensors, shape, options)
-    for side in signature.geometry.doubts:
-        operands = {OPERAND_SLOTS[name]: tensors[name] for name in OPERAND_SLOTS.keys() & tensors}
-        is_proven(signature.geometry, side, operands)
     if "out" in tensors:
         _check_apart(tensors["out"], tensors)
         torch.autograd.graph.increment_version(tensors["out"])
+    if given:
+        return sum_on_cpu(pass_, given, shape, signature.out, options)
     return run(signature, signature.plan, tensors)

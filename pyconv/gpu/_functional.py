@@ -22,6 +22,7 @@ def conv(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     residual: Tensor | None = None,
@@ -41,7 +42,7 @@ def conv(
         `out`, or a new tensor that lies in memory as x does.
     """
     how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     tensors = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
     return call("forward", tensors, None, isa, (*how, *what, activation, negative_slope))
 
@@ -59,6 +60,7 @@ def conv_transpose(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     residual: Tensor | None = None,
@@ -72,7 +74,7 @@ def conv_transpose(
 ) -> Tensor:
     """The transposed convolution, as `pyconv.conv_transpose`."""
     how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     tensors = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
     options = (*how, *what, activation, negative_slope, True, output_padding)
     return call("forward", tensors, None, isa, options)
@@ -91,6 +93,7 @@ def conv_gemm(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     activation: Activation | None = None,
     negative_slope: float = 0.01,
     residual: Tensor | None = None,
@@ -108,7 +111,7 @@ def conv_gemm(
     type for the matrix units; a float32 matrix does not.
     """
     how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     tensors = {"x": x, "w": w, "matrix": matrix, "bias": bias, "residual": residual, "out": out}
     return call("forward", tensors, None, isa, (*how, *what, activation, negative_slope))
 
@@ -125,6 +128,7 @@ def conv_backward_data(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     out: Tensor | None = None,
     accumulate: bool = False,
     out_dtype: torch.dtype | None = None,
@@ -135,7 +139,7 @@ def conv_backward_data(
 ) -> Tensor:
     """The gradient of `conv` with respect to x, which has `input_shape`."""
     how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     tensors = {"dy": dy, "w": w, "out": out}
     return call("backward_data", tensors, input_shape, isa, how + what)
 
@@ -152,6 +156,7 @@ def conv_backward_weight(
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
     out: Tensor | None = None,
     accumulate: bool = False,
     out_dtype: torch.dtype | None = None,
@@ -162,6 +167,6 @@ def conv_backward_weight(
 ) -> Tensor:
     """The gradient of `conv` with respect to w, which has `weight_shape`."""
     how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout)
+    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
     tensors = {"x": x, "dy": dy, "out": out}
     return call("backward_weight", tensors, weight_shape, isa, how + what)

@@ -11,8 +11,8 @@ import torch
 from triton.runtime.errors import OutOfResources
 
 from .. import _tuning_file
+from .._description import Problem, geometry_in
 from .._geometry import Geometry, Options
-from .._problem import Problem, geometry_in
 from .._signature import SIGNATURES
 from ._call import run, signature_for
 from ._choice import candidates

@@ -96,12 +96,10 @@ def test_groups_never_take_spare_lanes_for_channels(channels):
     options = {"groups": 4, "layout": "NCHW16c", "filter_layout": "OIHW4i"}
     blocked = pyconv.reorder(x, "NCHW", "NCHW16c"), pyconv.reorder(w, "OIHW", "OIHW4i")
     tensors = [torch.tensor(each, dtype=torch.float32, device=DEVICE) for each in blocked]
-    if channels == 16:
-        want = pyconv.reorder(reference.conv(x, w, groups=4), "NCHW", "NCHW16c")
-        assert_close(gpu.conv(*tensors, **options), want)
-    else:
-        with pytest.raises(ValueError, match="true number of input channels"):
-            gpu.conv(*tensors, **options)
+    want = pyconv.reorder(reference.conv(x, w, groups=4), "NCHW", "NCHW16c")
+    assert_close(gpu.conv(*tensors, channels=(channels, 16), **options), want)
+    with pytest.raises(ValueError, match="Pass channels="):
+        gpu.conv(*tensors, **options)
 
 
 def test_bare_signal():
@@ -145,6 +143,15 @@ def test_types_promote():
     assert_close(gpu.conv(image, w), reference.conv(exact(image), exact(w)), torch.float32)
     y = gpu.conv(image, image, out_dtype=torch.float32)
     assert y.item() == (exact(image) ** 2).sum()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=type_name)
+def test_integers_are_not_rounded_before_the_sum(dtype):
+    x, w = (torch.tensor(each, device=DEVICE) for each in ([1, 2, 4], [-1, 1]))
+    x += 1_700_000_000
+    y = gpu.conv(x, w, out_dtype=dtype)
+    assert (y.tolist(), y.dtype, y.device) == ([1, 2], dtype, x.device)
+    assert gpu.conv(x, w.to(dtype), out=y, accumulate=True).tolist() == [2, 4]
 
 
 @pytest.mark.parametrize(

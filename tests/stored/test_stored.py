@@ -71,6 +71,11 @@ def test_problems():
         assert_same_bits(got, fresh)
 
 
+def test_a_problem_whose_shapes_leave_its_groups_open_has_the_most_channels():
+    options = {"groups": 4, "layout": "NCW16c", "filter_layout": "OIW4i16o", "channels": (16, 16)}
+    assert load("open_groups") == pyconv.Problem((1, 1, 5, 16), (1, 1, 3, 4, 16), **options)
+
+
 def test_frozen_filters():
     for frozen, w in zip(load("frozen"), samples.FILTERS, strict=True):
         assert isinstance(frozen, pyconv.Frozen)
