@@ -96,11 +96,6 @@ class BaseCall:
 
     def run(self) -> list[Array]: ...
 
-def aligned_empty(
-    size: int, alignment: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
-) -> Array:
-    """An array from the first aligned address of `size` new bytes, which must have room for it."""
-
 def options_key(*options: object) -> object:
     """Equal only for the same options under the same PYCONV_ variables. A list is the same as
     its tuple, but 1.0 is not the same as 1."""

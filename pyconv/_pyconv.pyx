@@ -294,12 +294,6 @@ cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
     return array_at(memory.data, memory, shape, strides, dtype)
 
 
-def aligned_empty(cnp.npy_intp size, size_t alignment, tuple shape, tuple strides, cnp.dtype dtype):
-    cdef cnp.ndarray block = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, False)
-    cdef char *data = cnp.PyArray_BYTES(block)
-    return array_at(data + (-<size_t>data & (alignment - 1)), block, shape, strides, dtype)
-
-
 # All that a signature depends on, written so that different calls never read the same.
 # A tuple would be slower, and would not tell stride=(1, 1) from (1.0, True).
 cdef struct Key:

@@ -4,6 +4,9 @@ _modules, _functional -> _routing -> _ops: _vmap -> _autograd -> _cpu or _cuda
                             |
                             +-> _autograd -> _cpu, past the dispatcher where _eager allows
                             +-> PyTorch's own op, for what pyconv does not serve
+
+_cpu and _cuda take aten's arguments. _strides asks PyTorch how their results lie in memory, _aten
+calls its kernels, and _private holds its private names.
 """
 
 try:
@@ -16,7 +19,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from . import _autograd, _cpu, _cuda, _vmap  # noqa: F401 (each registers its kernels)
-from ._convert import convert
+from ._convert import convert, revert
 from ._functional import (
     conv1d,
     conv2d,
@@ -41,4 +44,5 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "convert",
+    "revert",
 ]

@@ -14,29 +14,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 
-from . import _cpu, _ops
-from ._eager import is_eager, is_recording
-from ._ops import Gradients
+from . import _cpu, _ops, _private
+from ._aten import Gradients
+from ._eager import is_direct, is_eager, is_recording
 
-
-def _below_autograd(op: Callable[..., Any], *arguments: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op(*arguments)
+Kernel = Callable[..., Any]
 
 
-def _record(ctx: Any, op: Callable[..., Any], saved: Sequence[Tensor], *arguments: Any) -> Any:
+def _record(ctx: Any, kernel: Kernel, saved: Sequence[Tensor], *arguments: Any) -> Any:
     ctx.save_for_backward(*saved)
     ctx.save_for_forward(*saved)
     ctx.set_materialize_grads(False)
-    if not torch._C._are_functorch_transforms_active():
-        return _below_autograd(op, *arguments)
+    if not _private.are_transforms_active():
+        return kernel(*arguments)
     # A Function turns both modes off, but the transforms around this one have yet to record.
-    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-        return _below_autograd(op, *arguments)
+    with torch.enable_grad(), _private.set_forward_mode(True):
+        return kernel(*arguments)
 
 
 @contextlib.contextmanager
@@ -44,13 +39,13 @@ def _primals(ctx: Any) -> Iterator[list[Tensor]]:
     """The saved tensors without their tangents, so that forward mode can be on within a jvp:
     with it off, a forward transform around this one would silently miss the terms."""
     unpack: Callable[[Tensor], Any] = forward_ad.unpack_dual
-    with forward_ad._set_fwd_grad_enabled(True):
+    with _private.set_forward_mode(True):
         yield [unpack(tensor).primal for tensor in ctx.saved_tensors]
 
 
 def _is_awaited(node: Any) -> bool:
     try:
-        return torch._C._will_engine_execute_node(node)
+        return bool(_private.will_execute(node))
     except RuntimeError:  # how it answers for a leaf that torch.autograd.grad is to return
         return True
 
@@ -99,14 +94,17 @@ def _crossed_gradients(
     return _gradients(ctx, dy, x if tx is None else tx, w if tw is None else tw, needs)
 
 
-class _Function(_SingleLevelFunction):
-    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+class _Function(_private.SingleLevelFunction):  # type: ignore[misc]
+    """Its arguments are three tensors, and then the kernel to run with its other arguments."""
+
+    _compiled_autograd_key = staticmethod(_private.compiled_autograd_key)
 
 
 class Convolution(_Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, settings: Any) -> Any:
-        y = _record(ctx, convolution, (x, w), x, w, bias, *settings)
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, how: Any) -> Any:
+        kernel, settings = how
+        y = _record(ctx, kernel, (x, w), x, w, bias, *settings)
         ctx.settings, ctx.output_shape = settings, y.shape
         return y
 
@@ -123,9 +121,10 @@ class Convolution(_Function):
 
 class ConvolutionGradients(_Function):
     @staticmethod
-    def forward(ctx: Any, dy: Tensor, x: Tensor, w: Tensor, rest: Any) -> Any:
+    def forward(ctx: Any, dy: Tensor, x: Tensor, w: Tensor, how: Any) -> Any:
+        kernel, rest = how
         ctx.needs, *ctx.settings = rest
-        return _record(ctx, convolution_backward, (dy, x, w), dy, x, w, *rest)
+        return _record(ctx, kernel, (dy, x, w), dy, x, w, *rest)
 
     @staticmethod
     def backward(ctx: Any, tx: Tensor | None, tw: Tensor | None, tb: Tensor | None) -> Any:
@@ -143,27 +142,32 @@ class ConvolutionGradients(_Function):
             return tuple(map(_sum, zip(through_dy, crossed, strict=True)))
 
 
-def _operator(op: Any, function: Any, cpu_kernel: Callable[..., Any]) -> Callable[..., Any]:
+def _operator(op: Any, function: Any, cpu_kernel: Kernel) -> Kernel:
     """Registers the derivatives of `op`, and returns `op` with a way round the dispatcher."""
 
-    def autograd_kernel(*arguments: Any) -> Any:
+    def run(kernel: Kernel, arguments: Sequence[Any]) -> Any:
         tensors = arguments[:3]
         if not is_recording(*tensors):
-            return _below_autograd(call, *arguments)
-        if not torch._C._are_functorch_transforms_active():
-            return function.apply(*tensors, arguments[3:])
-        with enable_single_level_autograd_function():
-            return function.apply(*tensors, arguments[3:])
+            return kernel(*arguments)
+        if not _private.are_transforms_active():
+            return function.apply(*tensors, (kernel, arguments[3:]))
+        with _private.allow_single_level():
+            return function.apply(*tensors, (kernel, arguments[3:]))
+
+    def redispatch(keys: Any, *arguments: Any) -> Any:
+        """Calling `op` anew would put it in a profile twice."""
+        with _private.below_autograd():
+            return op.redispatch(keys & _private.AFTER_AUTOGRAD, *arguments)
+
+    def autograd_kernel(keys: Any, *arguments: Any) -> Any:
+        direct = is_direct(*arguments[:3])
+        return run(cpu_kernel if direct else functools.partial(redispatch, keys), arguments)
 
     def call(*arguments: Any) -> Any:
-        tensors = arguments[:3]
-        if not is_eager(*tensors):
-            return op(*arguments)
-        if is_recording(*tensors):
-            return function.apply(*tensors, arguments[3:])
-        return cpu_kernel(*arguments)
+        return run(cpu_kernel, arguments) if is_eager(*arguments[:3]) else op(*arguments)
 
-    _ops.library.impl(op, autograd_kernel, "Autograd")
+    if _private.CAN_DIFFERENTIATE:
+        _ops.library.impl(op, autograd_kernel, "Autograd", with_keyset=True)
     return call
 
 

@@ -1,4 +1,4 @@
-"""The operators on the CPU.
+"""The operators on the CPU: `forward` and `backward` are PyTorch's only path to the kernels.
 
 A layer's data pushes all of this code out of the caches, so that in a model each line costs many
 times what it does in a loop. A call therefore only finds its plan, allocates, and passes addresses.
@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from .._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, per_axis
-from .._engine import make_engine
+from .._engine import make_engine, stand_ins
 from .._geometry import SLOTS, Geometry, Options, Shaped, geometry_of
 from .._layout import is_channels_last, memory_order
-from .._pyconv import Launch, options_key
+from .._pyconv import Engine, Launch, options_key
 from .._signature import SIGNATURES, remember
-from ._memory import DTYPES, activation_allocator, allocator, readable
-from ._ops import Gradients, Settings, library, memory_format
+from ._aten import Gradients, Settings
+from ._memory import DTYPES, allocator, readable
+from ._ops import library
+from ._strides import backend_switches, result_strides
 
 # The slot of a pass's result, and those of its tensors. The bias and its gradient may be missing.
 _SLOTS = {
@@ -30,43 +32,50 @@ _SLOTS = {
 _Plan = tuple[Callable[[], Tensor], Launch]  # one makes the result, the other fills it
 
 
-def _geometry(given: dict[str, Tensor], settings: Sequence[Any]) -> Geometry:
+def _geometry(given: dict[str, Tensor], settings: Settings) -> Geometry:
     dtype = given["input"].dtype
     if dtype not in DTYPES or any(tensor.dtype != dtype for tensor in given.values()):
         types = ", ".join(f"{slot} is {tensor.dtype}" for slot, tensor in given.items())
         raise RuntimeError(f"{types}; they need one type, out of {', '.join(map(str, DTYPES))}")
     shapes = {slot: Shaped(slot, tuple(tensor.shape)) for slot, tensor in given.items()}
     x, w = shapes.pop("input"), shapes.pop("weight")
-    options = Options(**Settings(*settings)._asdict())
+    options = Options(**dict(zip(Settings._fields, settings.of_aten, strict=False)))
     per_axis("padding", options.padding, len(w.shape) - 2)  # pyconv takes pairs, but PyTorch not
     return geometry_of(x, w, DTYPES[dtype], options, shapes)
 
 
-def _new_plan(pass_: int, tensors: Sequence[Tensor], settings: Sequence[Any]) -> _Plan:
-    result, *slots = _SLOTS[pass_]
-    given, (x, w, *_) = dict(zip(slots, tensors, strict=False)), tensors
-    geometry = _geometry(given, settings)
+def _engine(pass_: int, geometry: Geometry, x: Tensor, algorithm: str) -> Engine:
     layout = geometry.x_layout
     engine = make_engine(
         geometry,
         [pass_],
         threads=torch.get_num_threads(),
         isa=None,
-        algorithm="auto",
+        algorithm=algorithm,
         config=None,
         channels_last=is_channels_last(layout, memory_order(layout, x.shape, x.stride())),
     )
-    order = torch.contiguous_format if pass_ == BACKWARD_BIAS else memory_format(x, w)
-    model = torch.empty(
-        geometry.shape_of(result), dtype=x.dtype, device="meta", memory_format=order
-    )
-    strides = {SLOTS.index(slot): each.stride() for slot, each in {result: model, **given}.items()}
-    make = activation_allocator if pass_ in (FORWARD, BACKWARD_DATA) else allocator
-    return make(model), Launch(engine, pass_, geometry.dtype, strides)
+    if algorithm == "winograd":
+        try:
+            engine.explain(pass_, stand_ins(geometry, pass_), None)
+        except ValueError:  # the choice is for a whole model, and this layer has no such plan
+            return _engine(pass_, geometry, x, "auto")
+    return engine
+
+
+def _new_plan(pass_: int, tensors: Sequence[Tensor], settings: Settings) -> _Plan:
+    result, *slots = _SLOTS[pass_]
+    given, (x, w, *_) = dict(zip(slots, tensors, strict=False)), tensors
+    geometry = _geometry(given, settings)
+    engine, shape = _engine(pass_, geometry, x, settings.algorithm), geometry.shape_of(result)
+    own = result_strides(pass_, shape, x, w, given.get("grad_output"), settings)
+    strides = {result: own} | {slot: tensor.stride() for slot, tensor in given.items()}
+    by_index = {SLOTS.index(slot): each for slot, each in strides.items()}
+    return allocator(shape, own, x.dtype), Launch(engine, pass_, geometry.dtype, by_index)
 
 
 def _key(pass_: int, tensors: Sequence[Tensor], settings: Sequence[Any]) -> object:
-    key: tuple[object, ...] = (options_key(pass_, settings, torch.get_num_threads()),)
+    key: tuple[object, ...] = (options_key(pass_, settings, backend_switches()),)
     for tensor in tensors:
         key += tensor.dtype, tensor.shape, tensor.stride()
     return key
@@ -86,7 +95,7 @@ def _run(pass_: int, tensors: Sequence[Tensor], settings: Sequence[Any]) -> Tens
     key = _key(pass_, tensors, settings)
     if not (plan := SIGNATURES.get(key)):
         try:
-            remember(key, plan := _new_plan(pass_, tensors, settings))
+            remember(key, plan := _new_plan(pass_, tensors, Settings(*settings)))
         except ValueError as error:
             raise RuntimeError(str(error)) from None
     return _execute(plan, tensors)
@@ -95,6 +104,13 @@ def _run(pass_: int, tensors: Sequence[Tensor], settings: Sequence[Any]) -> Tens
 def _operands(x: Tensor, w: Tensor, bias: Tensor | None) -> Sequence[Tensor]:
     both = readable(x), readable(w)
     return both if bias is None else (*both, readable(bias))
+
+
+def serves(x: Tensor, w: Tensor, bias: Tensor | None) -> bool:
+    """Whether strided tensors are pyconv's to run. PyTorch takes the others, or refuses them."""
+    others = (w,) if bias is None else (w, bias)
+    alike = all(each.dtype == x.dtype and each.device == x.device for each in others)
+    return alike and x.dtype in DTYPES and x.numel() > 0 and w.numel() > 0
 
 
 def forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:

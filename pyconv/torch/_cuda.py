@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _aten
+from ._aten import Gradients, Settings
 from ._gpu_choice import our_passes
-from ._ops import Gradients, Settings, library, memory_format
+from ._ops import library
+from ._strides import empty, in_format, memory_format
 
 
 def _run(pass_: str, tensors: dict[str, Tensor], shape: Any, settings: Settings) -> Tensor:
     from ..gpu._call import run, signature_for  # Triton loads only once a layer needs it
 
-    stride, padding, dilation, _, _, groups = settings
+    stride, padding, dilation, _, _, groups, _ = settings
     options = (None, False, "auto", None, stride, padding, dilation, groups)
     signature = signature_for(pass_, tensors, shape, options)
     return run(signature, signature.plan, tensors)
@@ -21,14 +24,15 @@ def _run(pass_: str, tensors: dict[str, Tensor], shape: Any, settings: Settings)
 
 def _in_order(result: Tensor | None, order: torch.memory_format) -> Tensor | None:
     """A compiled graph relies on the declared format, which cuDNN's choice need not match."""
-    return None if result is None else result.contiguous(memory_format=order)
+    return None if result is None else in_format(result, order)
 
 
 def forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor | None:
-    settings, order = Settings(*rest), memory_format(x, w)
+    settings = Settings(*rest)
+    order = memory_format(x, w, settings)
     if not our_passes(x, w, settings)[0]:
-        return _in_order(torch.convolution(x, w, bias, *settings), order)
-    tensors = {"x": x.contiguous(memory_format=order), "w": w}
+        return _in_order(_aten.forward(x, w, bias, *settings), order)
+    tensors = {"x": in_format(x, order), "w": w}
     if bias is not None:
         tensors["bias"] = bias
     return _in_order(_run("forward", tensors, None, settings), order)
@@ -39,24 +43,23 @@ def _their_gradients(
 ) -> Gradients:
     if not any(needs[:2]):
         return None, None, dy.sum((0, *range(2, dy.dim()))) if needs[2] else None
-    results = torch.ops.aten.convolution_backward.default(dy, x, w, dy.shape[1:2], *settings, needs)
-    dx, dw, db = (each if need else None for each, need in zip(results, needs, strict=True))
-    return dx, dw, db
+    return _aten.backward(dy, x, w, needs, *settings)
 
 
 def backward(dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *rest: Any) -> Gradients:
-    settings, order = Settings(*rest), memory_format(x, w)
+    settings = Settings(*rest)
+    order = memory_format(x, w, settings)
     _, our_dx, our_dw = our_passes(x, w, settings)
     our_dx, our_dw = our_dx and needs[0], our_dw and needs[1]
     if our_dx or our_dw:
-        dy = dy.contiguous(memory_format=order)
+        dy = in_format(dy, order)
     theirs = [needs[0] and not our_dx, needs[1] and not our_dw, needs[2]]
     dx, dw, db = _their_gradients(dy, x, w, theirs, settings)
     if our_dx:
         dx = _run("backward_data", {"dy": dy, "w": w}, x.shape, settings)
     if our_dw:
-        out = torch.empty_like(w, memory_format=order)
-        tensors = {"x": x.contiguous(memory_format=order), "dy": dy, "out": out}
+        out = empty(w.shape, w, order)
+        tensors = {"x": in_format(x, order), "dy": dy, "out": out}
         dw = _run("backward_weight", tensors, w.shape, settings)
     return _in_order(dx, order), _in_order(dw, order), db
 

@@ -1,37 +1,69 @@
-"""torch.nn's convolution modules. They add no state, so an instance can change its class.
+"""torch.nn's convolution modules, and the class that each of its own becomes.
 
-Each names the public package as its module, because pickled models record that name.
+They need no state of their own, so an instance can change its class. Each names the public package
+as its module, because pickled models record that name.
 """
 
+import functools
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
+from ._private import has_forward_hooks
 from ._routing import conv, conv_transpose
 
 
-class _Conv:
+class Converted:
+    _pyconv_algorithm = "auto"  # `convert` sets it on the instance
+
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # torch.fx keeps torch.nn's modules whole, but traces through ours and so through their
+        # hooks. One that makes the weight, as spectral_norm's does, would fail or leave a proxy.
+        input = args[0] if args else kwargs.get("input")
+        if isinstance(input, fx.Proxy) and has_forward_hooks(self):
+            tracer: Any = input.tracer
+            return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
+        return super().__call__(*args, **kwargs)  # type: ignore[misc]
+
+    def __setstate__(self: Any, state: Any) -> None:
+        if isinstance(state, tuple):  # see _converted_subclass
+            self.__class__ = converted_class(state[0])
+            self.__setstate__(state[1])
+        else:
+            super().__setstate__(state)  # type: ignore[misc]
+
+
+class _Conv(Converted):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding, rank = self.padding, len(self.kernel_size)
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = 0
-        return conv(rank, input, weight, bias, self.stride, padding, self.dilation, self.groups)
+        settings = self.stride, padding, self.dilation, self.groups, self._pyconv_algorithm
+        return conv(rank, input, weight, bias, *settings)
 
 
-class _ConvTranspose:
+class _ConvTranspose(Converted):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         if self.padding_mode != "zeros":
             raise ValueError(f"padding_mode is {self.padding_mode!r}, but must be 'zeros'")
         stride, padding, dilation = self.stride, self.padding, self.dilation
-        rank = len(self.kernel_size)
-        extra = self._output_padding(
-            input, output_size, stride, padding, self.kernel_size, rank, dilation
-        )
-        return conv_transpose(
-            rank, input, self.weight, self.bias, stride, padding, extra, self.groups, dilation
-        )
+        kernel, rank = self.kernel_size, len(self.kernel_size)
+        if isinstance(input, fx.Proxy) and output_size is not None:
+            # _output_padding branches on sizes, which a trace cannot. The convolution checks them.
+            extra = [
+                output_size[i]
+                - (input.size(i) - 1) * stride[i]
+                + (2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1)
+                for i in range(-rank, 0)
+            ]
+        else:
+            extra = self._output_padding(
+                input, output_size, stride, padding, kernel, rank, dilation
+            )
+        settings = stride, padding, extra, self.groups, dilation, self._pyconv_algorithm
+        return conv_transpose(rank, input, self.weight, self.bias, *settings)
 
 
 class Conv1d(_Conv, nn.Conv1d):
@@ -68,3 +100,41 @@ class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):
     """torch.nn.ConvTranspose3d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
+
+
+COUNTERPARTS: dict[type, type] = {
+    nn.Conv1d: Conv1d,
+    nn.Conv2d: Conv2d,
+    nn.Conv3d: Conv3d,
+    nn.ConvTranspose1d: ConvTranspose1d,
+    nn.ConvTranspose2d: ConvTranspose2d,
+    nn.ConvTranspose3d: ConvTranspose3d,
+}
+_ORIGINALS = {ours: theirs for theirs, ours in COUNTERPARTS.items()}
+
+
+def _computes_as(cls: type, base: type) -> bool:
+    methods = ("forward", "_conv_forward")
+    return issubclass(cls, base) and all(getattr(cls, m) is getattr(base, m) for m in methods)
+
+
+@functools.cache
+def _converted_subclass(cls: type, counterpart: type) -> type:
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        """Pickle cannot find this class by name, so the state turns a counterpart into it."""
+        return object.__new__, (counterpart,), (cls, self.__getstate__())
+
+    converted = type(cls.__name__, (cls, counterpart), {"__reduce_ex__": reduce})
+    _ORIGINALS[converted] = cls
+    return converted
+
+
+def converted_class(cls: type) -> type:
+    for base, counterpart in COUNTERPARTS.items():
+        if _computes_as(cls, base):
+            return counterpart if cls is base else _converted_subclass(cls, counterpart)
+    return cls
+
+
+def original_class(cls: type) -> type:
+    return _ORIGINALS.get(cls, cls)

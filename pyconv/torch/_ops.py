@@ -1,33 +1,21 @@
-"""The two operators, and the shapes and memory formats of their results.
+"""The two operators, and the shapes of their results.
 
 They take the arguments of aten's convolution and convolution_backward. Kernels are registered
 on the library directly: the wrappers of torch.library.custom_op cost more than a small layer.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
-Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
-
-
-class Settings(NamedTuple):
-    """The arguments that follow the tensors in both operators."""
-
-    stride: Sequence[int]
-    padding: Sequence[int]
-    dilation: Sequence[int]
-    transposed: bool
-    output_padding: Sequence[int]
-    groups: int
-
+from ._aten import Gradients, Settings
+from ._strides import empty, memory_format
 
 _SETTINGS = (
     "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
-    "SymInt[] output_padding, SymInt groups"
+    "SymInt[] output_padding, SymInt groups, str algorithm='auto'"
 )
 _SCHEMAS = (
     f"convolution(Tensor x, Tensor w, Tensor? bias, {_SETTINGS}) -> Tensor",
@@ -42,17 +30,9 @@ convolution = torch.ops.pyconv.convolution.default
 convolution_backward = torch.ops.pyconv.convolution_backward.default
 
 
-def memory_format(x: Tensor, w: Tensor) -> torch.memory_format:
-    """Of y, dx and dw: channels last if x or w is, except where PyTorch has no such kernel."""
-    if x.dim() == 5 and x.dtype == torch.float64:
-        return torch.contiguous_format
-    own = suggest_memory_format(x)
-    return suggest_memory_format(w) if own == torch.contiguous_format else own
-
-
 def _output_shape(x: Tensor, w: Tensor, settings: Settings) -> list[int]:
     """For symbolic sizes. It checks nothing: the kernels do, when the sizes are known."""
-    stride, padding, dilation, transposed, output_padding, groups = settings
+    stride, padding, dilation, transposed, output_padding, groups, _ = settings
     shape = [x.shape[0], w.shape[1] * groups if transposed else w.shape[0]]
     for axis, (size, taps) in enumerate(zip(x.shape[2:], w.shape[2:], strict=False)):
         shrink = dilation[axis] * (taps - 1) - 2 * padding[axis]
@@ -63,18 +43,15 @@ def _output_shape(x: Tensor, w: Tensor, settings: Settings) -> list[int]:
     return shape
 
 
-def empty(shape: Sequence[int], like: Tensor, order: torch.memory_format) -> Tensor:
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=order)
-
-
-def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    return empty(_output_shape(x, w, Settings(*settings)), x, memory_format(x, w))
+def _fake_forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    settings = Settings(*rest)
+    return empty(_output_shape(x, w, settings), x, memory_format(x, w, settings))
 
 
 def _fake_backward(
-    dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *settings: Any
+    dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *rest: Any
 ) -> Gradients:
-    order = memory_format(x, w)
+    order = memory_format(x, w, Settings(*rest))
     return (
         empty(x.shape, x, order) if needs[0] else None,
         empty(w.shape, w, order) if needs[1] else None,

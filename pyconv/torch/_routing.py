@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import _cpu
+from . import _aten, _cpu
+from ._aten import Settings
+from ._autocast import autocast
 from ._autograd import convolution
 from ._eager import PLAIN, is_inference
 from ._gpu_choice import may_win, wins
-from ._memory import DTYPES
-from ._ops import Settings
+from ._private import CAN_DIFFERENTIATE
 
 PerAxis = int | Sequence[int]
 _Operands = tuple[Tensor, Tensor, Tensor | None]
@@ -33,29 +34,18 @@ def _is_on_gpu(tensor: Tensor) -> bool:
     return type(tensor) in PLAIN and tensor.is_cuda
 
 
-def _are_alike(a: Tensor, b: Tensor) -> bool:
-    return a.dtype == b.dtype and a.device == b.device
-
-
-def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(dtype) if eligible else tensor
-
-
 def _operands(x: Tensor, w: Tensor, bias: Tensor | None) -> _Operands | None:
     """The tensors after autocast, or None where pyconv does not serve them."""
     plain = _is_plain(x) and _is_plain(w) and (bias is None or _is_plain(bias))
-    if not plain or not (x.is_cpu or x.is_cuda):
+    if not (plain and (x.is_cpu or x.is_cuda) and CAN_DIFFERENTIATE):
         return None
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return None
     kind = "cpu" if x.is_cpu else "cuda"
     if torch.is_autocast_enabled(kind):
-        dtype = torch.get_autocast_dtype(kind)
-        x, w = _autocast(x, dtype), _autocast(w, dtype)
-        bias = None if bias is None else _autocast(bias, dtype)
-    alike = _are_alike(x, w) and (bias is None or _are_alike(x, bias))
-    return (x, w, bias) if alike and x.dtype in DTYPES and x.numel() and w.numel() else None
+        x, w = autocast(x, kind), autocast(w, kind)
+        bias = None if bias is None else autocast(bias, kind)
+    return (x, w, bias) if _cpu.serves(x, w, bias) else None
 
 
 def _per_axis(name: str, value: Any, rank: int) -> tuple[int, ...]:
@@ -93,7 +83,7 @@ def _check_ranks(rank: int, x: Tensor, w: Tensor) -> None:
 
 def _check_output_padding(settings: Settings) -> None:
     """pyconv takes any, but a model that works here must work unconverted too."""
-    stride, _, dilation, _, output_padding, _ = settings
+    stride, _, dilation, _, output_padding, _, _ = settings
     if any(extra >= max(stride[i], dilation[i]) for i, extra in enumerate(output_padding)):
         raise RuntimeError(
             f"output_padding is {output_padding}, but must be smaller than either stride "
@@ -104,7 +94,7 @@ def _check_output_padding(settings: Settings) -> None:
 def _run(x: Tensor, w: Tensor, bias: Tensor | None, settings: Settings) -> Tensor:
     if x.dim() < w.dim():
         return _run(x.unsqueeze(0), w, bias, settings).squeeze(0)
-    op = convolution if x.is_cpu or wins(x, w, settings) else torch.convolution
+    op = convolution if x.is_cpu or wins(x, w, settings) else _aten.forward
     y: Tensor = op(x, w, bias, *settings)
     return y
 
@@ -118,11 +108,12 @@ def conv(
     padding: PerAxis | str,
     dilation: PerAxis,
     groups: int,
+    algorithm: str = "auto",
 ) -> Tensor:
     # A model that launches GPU kernels as fast as it can would feel any more than this.
-    on_gpu = _is_on_gpu(x)
+    on_gpu, rest = _is_on_gpu(x), (False, (0,) * rank, groups, algorithm)
     if not on_gpu and is_inference(x, w, bias):
-        y = _cpu.repeat_forward(x, w, bias, stride, padding, dilation, False, (0,) * rank, groups)
+        y = _cpu.repeat_forward(x, w, bias, stride, padding, dilation, *rest)
         if y is not None:
             return y
     hopeless = on_gpu and not may_win(x, w, _per_axis("stride", stride, rank), groups)
@@ -136,7 +127,7 @@ def conv(
         padding, odd = _named_padding(padding, w, stride, dilation)
         x = F.pad(x, odd) if any(odd) else x
     padding = _per_axis("padding", padding, rank)
-    return _run(x, w, bias, Settings(stride, padding, dilation, False, (0,) * rank, groups))
+    return _run(x, w, bias, Settings(stride, padding, dilation, *rest))
 
 
 def conv_transpose(
@@ -149,6 +140,7 @@ def conv_transpose(
     output_padding: PerAxis,
     groups: int,
     dilation: PerAxis,
+    algorithm: str = "auto",
 ) -> Tensor:
     operands = None if _is_on_gpu(x) else _operands(x, w, bias)  # cuDNN wins these
     if operands is None:
@@ -161,6 +153,7 @@ def conv_transpose(
         True,
         _per_axis("output_padding", output_padding, rank),
         groups,
+        algorithm,
     )
     _check_output_padding(settings)
     return _run(*operands, settings)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._ops import Settings, convolution, convolution_backward, library
+from ._aten import Settings
+from ._ops import convolution, convolution_backward, library
 
 
 def _fold(tensor: Tensor, mapped: int | None, size: int, axis: int) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import re
 
 import pytest
 
@@ -14,7 +15,9 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch_checks import converted_copy, images, results, small_network, who_runs
 
 import pyconv.torch
-from pyconv.torch import convert
+from pyconv.torch import _convert, _cpu, convert, revert
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
 
 
 def assert_same_on_pyconv(converted, model, x):
@@ -92,16 +95,19 @@ def test_tied_weights_stay_tied():
     assert_same_on_pyconv(converted, model, images())
 
 
-@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
-@pytest.mark.parametrize(
+each_reparametrization = pytest.mark.parametrize(
     "reparametrize",
     [
         nn.utils.weight_norm,
+        nn.utils.spectral_norm,
         parametrizations.weight_norm,
         parametrizations.spectral_norm,
         lambda module: prune.l1_unstructured(module, "weight", 0.5),
     ],
 )
+
+
+@each_reparametrization
 @pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
 def test_reparametrized_weights(reparametrize, kind):
     def make():
@@ -109,6 +115,35 @@ def test_reparametrized_weights(reparametrize, kind):
         return reparametrize(kind(3, 4, 3).double())
 
     assert_same_on_pyconv(convert(make()), make(), images())
+
+
+@each_reparametrization
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_symbolic_trace_of_reparametrized_weights(reparametrize, kind):
+    model, x = convert(nn.Sequential(reparametrize(kind(3, 4, 3).double()))).eval(), images()
+    want = results(model, x)
+    traced = torch.fx.symbolic_trace(model)
+    assert isinstance(model[0].weight, torch.Tensor)
+    torch.testing.assert_close(results(traced, x), want)
+
+
+class Upsample(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.layer, self.size = nn.ConvTranspose2d(3, 2, (3, 2), 3, (1, 0), dilation=(1, 2)), size
+
+    def forward(self, x, like):
+        return self.layer(x, output_size=self.size or like.size())
+
+
+@pytest.mark.parametrize("size", [None, [12, 13]])
+def test_symbolic_trace_with_output_size(size):
+    model, inputs = Upsample(size).double(), (images(size=4), torch.empty(2, 2, 11, 14))
+    traced = torch.fx.symbolic_trace(converted_copy(model))
+    torch.testing.assert_close(traced(*inputs), model(*inputs))
+    assert who_runs(traced, *inputs) == {"aten"}
+    with pytest.raises(RuntimeError, match=r"output.padding"):
+        traced(images(size=3), inputs[1])
 
 
 def test_a_parametrized_copy_converts_alone_and_can_be_undone():
@@ -143,6 +178,20 @@ def test_a_subclass_that_computes_differently_is_left_alone(kind):
     assert torch.equal(converted(x), model(x))
 
 
+@pytest.fixture
+def algorithms(monkeypatch):
+    """The algorithm of each plan that is made."""
+    asked, make_engine = [], _cpu.make_engine
+
+    def spy(*arguments, **options):
+        asked.append(options["algorithm"])
+        return make_engine(*arguments, **options)
+
+    _cpu.SIGNATURES.clear()
+    monkeypatch.setattr(_cpu, "make_engine", spy)
+    return asked
+
+
 def through_torch_save(model):
     file = io.BytesIO()
     torch.save(model, file)
@@ -152,14 +201,70 @@ def through_torch_save(model):
 @pytest.mark.parametrize(
     "duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), through_torch_save]
 )
-def test_copies_stay_converted(duplicate):
+def test_copies_stay_converted(duplicate, algorithms):
     model, x = small_network().append(Pointwise(4, 2).double()), images()
-    converted = converted_copy(model)
+    converted = convert(copy.deepcopy(model), algorithm="direct")
     converted(x)
     twin = duplicate(converted)
     assert isinstance(twin[-1], Pointwise)
     assert twin[0].weight is not converted[0].weight
     assert_same_on_pyconv(twin, model, x)
+    assert set(algorithms) == {"direct"}
+    assert type(revert(twin)[-1]) is Pointwise
+
+
+def test_pickles_name_public_paths_only():
+    model = convert(small_network().append(Pointwise(4, 2)), algorithm="direct")
+    assert set(re.findall(rb"(?<!_)pyconv[\w.]*", pickle.dumps(model, 2))) == {b"pyconv.torch"}
+
+
+def test_a_subclass_as_the_first_release_pickled_it():
+    class Stored:
+        def __reduce__(self):
+            return _convert._new_converted, (Pointwise,), vars(model)
+
+    model, stored = Pointwise(3, 2).double(), Stored()
+    assert b"pyconv.torch._convert\n_new_converted" in pickle.dumps(stored, 2)
+    assert_same_on_pyconv(pickle.loads(pickle.dumps(stored)), model, images())
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "direct", "winograd"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_algorithm_reaches_every_pass(algorithm, compiled, algorithms):
+    model = nn.Conv2d(16, 16, 3)
+    converted = convert(convert(copy.deepcopy(model), "direct"), algorithm=algorithm)
+    run = torch.compile(converted, fullgraph=True, backend="aot_eager") if compiled else converted
+    x = torch.randn(2, 16, 12, 12, requires_grad=True)
+    run(x).sum().backward()
+    assert algorithms == [algorithm] * 3
+    with torch.no_grad():
+        want = pyconv.conv(x.numpy(), model.weight.numpy(), model.bias.numpy(), algorithm=algorithm)
+        assert torch.equal(converted(x), torch.from_numpy(want))
+
+
+def test_winograd_leaves_other_layers_running():
+    model = small_network()
+    assert_same_on_pyconv(convert(copy.deepcopy(model), "winograd"), model, images())
+
+
+def test_an_unknown_algorithm_changes_nothing():
+    model = small_network()
+    with pytest.raises(ValueError, match=r"algorithm.*fft"):
+        convert(model, algorithm="fft")
+    assert type(model[0]) is nn.Conv2d
+
+
+def test_revert_undoes_convert():
+    normed = parametrizations.weight_norm(nn.Conv2d(2, 2, 1))
+    model = small_network().extend([Pointwise(4, 2), Doubled(2, 2, 1), normed]).double()
+    model.append(nn.LazyConv2d(2, 1, dtype=torch.float64))
+    before = [(type(each).__mro__[1:], type(each).__name__, set(vars(each))) for each in model]
+    assert revert(revert(convert(model, algorithm="direct"))) is model
+    after = [(type(each).__mro__[1:], type(each).__name__, set(vars(each))) for each in model]
+    assert after[:-1] == before[:-1]
+    assert who_runs(model, images()) == {"aten"}
+    assert type(model[-1]) is nn.Conv2d
+    assert b"pyconv" not in pickle.dumps(model[:-2])
 
 
 def test_lazy_modules_become_pyconvs():

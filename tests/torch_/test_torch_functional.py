@@ -75,23 +75,6 @@ def test_all_passes_agree_with_pytorch(dtype, layer, orders):
         assert_agrees(ours, theirs)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("name", [f"conv{t}{r}d" for t in ("", "_transpose") for r in (1, 2, 3)])
-@pytest.mark.parametrize("x_order", [torch.clone, channels_last, with_gaps])
-@pytest.mark.parametrize("w_order", [torch.clone, channels_last])
-def test_memory_formats_are_pytorchs(dtype, name, x_order, w_order):
-    rank = int(name[-2])
-    x = x_order(torch.randn(2, 4, *[6] * rank, dtype=dtype))
-    w = w_order(torch.randn(4, 4, *[3] * rank, dtype=dtype))
-    got, want = (
-        with_gradients(getattr(library, name), [x, w], torch.ones_like, {})
-        for library in (pyconv.torch, F)
-    )
-    if rank == 1:  # where PyTorch defines no other format
-        want = [tensor.contiguous() for tensor in want]
-    assert [tensor.stride() for tensor in got] == [tensor.stride() for tensor in want]
-
-
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_tensors_pass_without_copies(dtype, monkeypatch):
     seen = []
@@ -118,22 +101,6 @@ def test_a_freed_storage_is_refused():
     w.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="has been freed"):
         pyconv.torch.conv2d(torch.randn(1, 2, 5, 5), w)
-
-
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("order", [torch.clone, channels_last])
-def test_large_results_are_ordinary_tensors(dtype, order):
-    """Their memory does not come from PyTorch's allocator."""
-    tensors = [order(torch.rand(2, 4, 256, 256).to(dtype)), torch.rand(4, 4, 1, 1).to(dtype)]
-    got = with_gradients(lambda x, w: pyconv.torch.conv2d(x, w).relu_(), tensors, torch.clone, {})
-    for result in got[:2]:
-        assert result.stride() == tensors[0].stride()
-        assert result.data_ptr() % 64 == 0
-        assert result.untyped_storage().nbytes() == result.nbytes
-    x, w = (tensor.double() for tensor in tensors)
-    assert_agrees(got[0], F.conv2d(x, w))
-    assert_agrees(got[1], F.conv_transpose2d(got[0].double(), w))
-    assert torch.equal(got[1].clone(), got[1].share_memory_())
 
 
 def test_broadcast_and_lazily_negated_tensors():

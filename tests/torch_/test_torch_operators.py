@@ -1,5 +1,6 @@
 """The operators under opcheck, autograd, torch.func and torch.compile."""
 
+import contextlib
 import functools
 import itertools
 
@@ -139,17 +140,32 @@ def test_checkpointing(use_reentrant):
     torch.testing.assert_close(x.grad, torch.autograd.grad(model(x).sum(), x)[0])
 
 
+ONCE_FOR_EACH_LAYER = {"pyconv::convolution": 3, "pyconv::convolution_backward": 3}
+
+
+def convolutions_in(profile):
+    names = ("pyconv::conv", "aten::conv")
+    return {each.key: each.count for each in profile.key_averages() if each.key.startswith(names)}
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, lambda: torch.device("cpu")])
+def test_the_profiler_counts_each_call_once(mode):
+    model, x = converted_copy(small_network()), images()
+    with torch.profiler.profile() as profile, mode():
+        results(model, x)
+    assert convolutions_in(profile) == ONCE_FOR_EACH_LAYER
+    with torch.profiler.profile() as profile, mode(), torch.no_grad():
+        model(x)
+    assert convolutions_in(profile) == {"pyconv::convolution": 3}
+
+
 def test_compile_with_inductor():
     model = small_network().to(memory_format=torch.channels_last)
     compiled, x = torch.compile(converted_copy(model), fullgraph=True), images()
     torch.testing.assert_close(results(compiled, x), results(model, x))
     with torch.profiler.profile() as profile:
         results(compiled, x)
-    names = {event.name for event in profile.events() if "convolution" in event.name}
-    assert {name for name in names if "::" in name} == {
-        "pyconv::convolution",
-        "pyconv::convolution_backward",
-    }
+    assert convolutions_in(profile) == ONCE_FOR_EACH_LAYER
 
 
 def test_compile_once_for_every_size():
