@@ -65,7 +65,7 @@ def _is_channels_last(x: Tensor, w: Tensor) -> bool:
 
 def _savings(x: Tensor, w: Tensor, settings: Settings) -> list[float]:
     """Microseconds for each pass, by plain arithmetic on sizes, which torch.compile can trace."""
-    stride, padding, dilation, transposed, _, groups, _ = settings
+    stride, padding, dilation, transposed, _, groups = settings[:6]
     rates = _NEVER if transposed else _rates(x, w, stride, dilation, groups)
     products = x.shape[0] * w.numel() if x.shape[1] == w.shape[1] * groups else 0
     for axis in range(x.dim() - 2):
