@@ -17,6 +17,7 @@
 void GOMP_parallel(void (*body)(void *), void *context, unsigned threads, unsigned flags);
 int omp_get_max_threads(void);
 int omp_get_num_places(void);
+int omp_get_thread_limit(void);
 int omp_get_thread_num(void);
 int omp_pause_resource_all(int kind);
 
@@ -79,6 +80,7 @@ void run_on_threads(int needed, int allowed, team_body *body, void *context) {
 }
 #else
 static int omp_get_max_threads(void) { return 1; }
+static int omp_get_thread_limit(void) { return 1; }
 static int omp_get_num_places(void) { return 0; }
 
 bool has_threads(void) { return false; }
@@ -104,13 +106,23 @@ static int64_t allowed_cpus(void) {
   return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+/* OpenMP ignores a value that is no list of positive numbers. */
+static bool user_gave_count(void) {
+  const char *text = getenv("OMP_NUM_THREADS");
+  for (char *end; text && strtol(text, &end, 10) > 0; text = end + 1) {
+    end += strspn(end, " \t\n");
+    if (*end != ',') return !*end;
+  }
+  return false;
+}
+
 int pyconv_get_num_threads(void) {
   const int chosen = chosen_threads;
   if (chosen) return chosen;
   /* OpenMP's limit is where threadpoolctl and OMP_NUM_THREADS speak. The latter is
    * a user's own number; and with bound threads, the caller's affinity is one place only. */
-  int64_t threads = omp_get_max_threads();
-  if (!getenv("OMP_NUM_THREADS")) {
+  int64_t threads = min64(omp_get_max_threads(), omp_get_thread_limit());
+  if (!user_gave_count()) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_quota);
     threads = min64(threads, quota_cpus);
