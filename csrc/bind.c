@@ -35,9 +35,9 @@ pyconv_status pyconv_bind_many(pyconv_handle *handle, int count, const pyconv_sl
   REQUIRE_POINTER(slots);
   REQUIRE_POINTER(tensors);
   if (count < 0) return INVALID("count must be at least 0, got %d", count);
-  pthread_mutex_lock(&handle->mutex);
+  handle_lock(handle);
   const pyconv_status status = bind_locked(handle, count, slots, tensors);
-  pthread_mutex_unlock(&handle->mutex);
+  handle_unlock(handle);
   return status;
 }
 
@@ -60,10 +60,10 @@ static pyconv_status check_serves_a_pass(pyconv_handle *h, size_t bytes) {
 pyconv_status pyconv_bind_scratch(pyconv_handle *handle, void *scratch, size_t bytes) {
   REQUIRE_POINTER(handle);
   if (scratch) TRY(check_serves_a_pass(handle, bytes));
-  pthread_mutex_lock(&handle->mutex);
+  handle_lock(handle);
   pyconv_status status = check_idle(handle, "bind scratch");
   if (status == PYCONV_OK) status = check_apart(handle->tensors, scratch, bytes);
   if (status == PYCONV_OK) handle->scratch = scratch, handle->scratch_bytes = bytes;
-  pthread_mutex_unlock(&handle->mutex);
+  handle_unlock(handle);
   return status;
 }

@@ -37,10 +37,7 @@ static void face_forwards(loops *nest, int64_t to_size, int64_t from_size) {
   for (int i = 0; i < nest->count; i++) {
     const int64_t to = nest->loop[i].stride[TO], from = nest->loop[i].stride[FROM];
     if (!(from < 0 && to != to_size) && !(to == -to_size && from != from_size)) continue;
-    const int64_t count = loops_take(nest, i).count;
-    nest->at[TO] += (count - 1) * to, nest->at[FROM] += (count - 1) * from;
-    loops_add(nest, (loop){count, {-to, -from}});
-    i = -1;
+    loops_reverse(nest, i), i = -1;
   }
 }
 

@@ -5,7 +5,7 @@
 
 /* The cache sizes stand where the system reports none. */
 static cpu detected = {.l1_bytes = 32 * KIB, .l2_bytes = 512 * KIB, .model = "unknown"};
-static bool tiles_granted;
+static _Atomic bool tiles_refused;
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -87,14 +87,16 @@ const cpu *this_cpu(void) {
 
 static void request_tiles(void) {
   const long request_permission = 0x1023, tile_data = 18; /* `syscall` reads longs */
-  tiles_granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+  tiles_refused = syscall(SYS_arch_prctl, request_permission, tile_data) != 0;
 }
 #else
-static void request_tiles(void) {}
+static void request_tiles(void) { tiles_refused = true; }
 #endif
 
 bool cpu_request_tiles(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, request_tiles);
-  return tiles_granted;
+  return !tiles_refused;
 }
+
+bool cpu_tiles_refused(void) { return tiles_refused; }

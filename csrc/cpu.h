@@ -22,5 +22,9 @@ typedef struct cpu {
 
 const cpu *this_cpu(void);
 
-/* Asks the operating system, once, to let this process use the AMX tiles. */
+/* Asks the operating system, once, to let this process use the AMX tiles. From then on no
+ * thread can have a small signal stack. */
 bool cpu_request_tiles(void);
+
+/* Whether it has been asked, and has said no. */
+bool cpu_tiles_refused(void);

@@ -51,8 +51,8 @@ static pyconv_status open_on(pyconv_handle *h, pyconv_pass pass, const tensor *t
   TRY(check_bound(&used, pass, tensors));
   TRY(check_overlaps(&used, pass, tensors));
   operands o;
-  const plan *p;
-  TRY(plan_for(h, pass, operands_of(&h->geometry, pass, tensors, &o), &p));
+  const route *p;
+  TRY(route_for(h, pass, operands_of(&h->geometry, pass, tensors, &o), &p));
   o.accumulate = flags & PYCONV_ACCUMULATE;
   return execution_open(p, &o, &tensors[result_of(pass)], tensors[PYCONV_WEIGHT].frozen, scratch,
                         opened);
@@ -128,14 +128,14 @@ static void leave_run(pyconv_handle *h, run *r) {
 pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned flags) {
   TRY(check_call(handle, pass, flags));
   run *r = NULL;
-  pthread_mutex_lock(&handle->mutex);
+  handle_lock(handle);
   const pyconv_status status = open_run(handle, pass, flags, &r);
-  pthread_mutex_unlock(&handle->mutex);
+  handle_unlock(handle);
   if (!r) return status;
   execution_run(r->execution, handle->allowed.threads);
-  pthread_mutex_lock(&handle->mutex);
+  handle_lock(handle);
   leave_run(handle, r);
-  pthread_mutex_unlock(&handle->mutex);
+  handle_unlock(handle);
   return PYCONV_OK;
 }
 
@@ -149,14 +149,14 @@ pyconv_status pyconv_execute_thread(pyconv_handle *handle, pyconv_pass pass, int
                    tid, start_thread, threads, start_thread, start_thread + threads - 1);
   }
   run *r = NULL;
-  pthread_mutex_lock(&handle->mutex);
+  handle_lock(handle);
   const pyconv_status status = join_run(handle, pass, flags, &handle->tids[place], &r);
-  pthread_mutex_unlock(&handle->mutex);
+  handle_unlock(handle);
   if (!r) return status;
   execution_work(r->execution);
-  pthread_mutex_lock(&handle->mutex);
+  handle_lock(handle);
   handle->tids[place].busy = false;
   leave_run(handle, r);
-  pthread_mutex_unlock(&handle->mutex);
+  handle_unlock(handle);
   return PYCONV_OK;
 }

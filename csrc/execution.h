@@ -7,7 +7,7 @@
 typedef struct execution execution;
 
 /* `scratch` is large enough for the plan, or NULL to have some provided. */
-pyconv_status execution_open(const plan *p, const operands *o, const tensor *result,
+pyconv_status execution_open(const route *r, const operands *o, const tensor *result,
                              pyconv_frozen *frozen, void *scratch, execution **opened);
 
 /* Works on it until it is finished. */

@@ -12,4 +12,4 @@ pyconv_status burn(const char *isa_name, pyconv_dtype type, int threads, int64_t
                    double *flops);
 
 /* The name of the ISA that a handle would use, given `isa_name` or NULL. */
-pyconv_status chosen_isa(const char *isa_name, const char **chosen);
+pyconv_status chosen_isa(const char *isa_name, pyconv_dtype type, const char **chosen);

@@ -3,12 +3,14 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "fork.h"
 #include "pool.h"
 
-/* Room for Winograd and direct forms of both passes, at a few tile shapes. */
-enum { MAX_FORMS = 12, MAX_TIMES_WEIGHTS = 24, SPARE_BYTES = MIB };
+/* Room for Winograd and direct forms of both passes, at a few tile shapes, and their screens. */
+enum { MAX_FORMS = 14, MAX_TIMES_WEIGHTS = 24, SPARE_BYTES = MIB };
 
-enum { EMPTY, FILLING, READY };
+/* A form that is being filled has the generation of the process that fills it. */
+enum { READY = -1, EMPTY = 0 };
 
 struct form {
   _Atomic int state;
@@ -44,7 +46,9 @@ char *frozen_find(pyconv_frozen *frozen, const isa *isa, const form_key *key, in
     int state = f->state;
     if (state == READY && f->isa == isa && !memcmp(&f->key, key, sizeof *key)) return f->data;
     if (state == READY) continue;
-    if (state == FILLING || !atomic_compare_exchange_strong(&f->state, &state, FILLING)) break;
+    const int filling = fork_generation();
+    if (state == filling || !atomic_compare_exchange_strong(&f->state, &state, filling)) break;
+    pool_give(POOL_RESULTS, f->data); /* half filled, by a thread that a fork left behind */
     char *data = take_within(frozen, bytes, MAX_TIMES_WEIGHTS * weight_bytes + SPARE_BYTES);
     f->isa = isa, f->key = *key, f->data = data;
     if (data) *to_fill = f;

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "fork.h"
 #include "parallel.h"
 #include "status.h"
 
@@ -35,6 +36,7 @@ pyconv_status handle_create_on(const isa *isa, const pyconv_problem *problem,
   if (!h) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a handle");
   h->geometry = g, h->isa = isa, h->allowed.threads = threads;
   pthread_mutex_init(&h->mutex, NULL);
+  atomic_init(&h->generation, fork_generation());
   const pyconv_status status = read_options(h, options);
   if (status == PYCONV_OK) *handle = h;
   else pyconv_handle_destroy(h);
@@ -45,19 +47,41 @@ pyconv_status pyconv_handle_create(const pyconv_problem *problem, const pyconv_o
                                    pyconv_handle **handle) {
   static const pyconv_options defaults;
   if (!options) options = &defaults;
+  REQUIRE_POINTER(problem);
   const isa *isa;
-  TRY(isa_choose(options->isa, &isa));
+  TRY(isa_choose(options->isa, problem->dtype, &isa));
   return handle_create_on(isa, problem, options, handle);
 }
 
 void pyconv_handle_destroy(pyconv_handle *handle) {
   if (!handle) return;
   for (int pass = 0; pass < PYCONV_PASSES; pass++) {
-    for (int traits = 0; traits < TRAIT_SETS; traits++) free(handle->plans[pass][traits]);
+    for (int traits = 0; traits < TRAIT_SETS; traits++) free(handle->routes[pass][traits]);
   }
-  pthread_mutex_destroy(&handle->mutex);
+  if (handle->generation == fork_generation()) pthread_mutex_destroy(&handle->mutex);
   free(handle);
 }
+
+/* The threads that held the mutex, or were inside an execution, are not in this process. */
+static void forget_parent(pyconv_handle *h) {
+  pthread_mutex_init(&h->mutex, NULL);
+  for (int i = 0; h->latest && i < h->allowed.threads; i++) h->tids[i].calls = h->executions;
+  for (int i = 0; i < h->allowed.threads; i++) h->tids[i].busy = false;
+  h->latest = NULL;
+}
+
+/* The first thread of a forked child to get here negates the generation while it cleans up. */
+void handle_lock(pyconv_handle *h) {
+  const int now = fork_generation();
+  for (int seen; (seen = h->generation) != now;) {
+    if (seen == -now || !atomic_compare_exchange_strong(&h->generation, &seen, -now)) continue;
+    forget_parent(h);
+    h->generation = now;
+  }
+  pthread_mutex_lock(&h->mutex);
+}
+
+void handle_unlock(pyconv_handle *h) { pthread_mutex_unlock(&h->mutex); }
 
 /* ---- Plans -------------------------------------------------------------- */
 
@@ -69,24 +93,24 @@ pyconv_status check_pass(const pyconv_handle *handle, pyconv_pass pass) {
   return PYCONV_OK;
 }
 
-static pyconv_status plan_into(const pyconv_handle *h, pyconv_pass pass, unsigned traits,
-                               any_plan *made) {
+static pyconv_status route_into(const pyconv_handle *h, pyconv_pass pass, unsigned traits,
+                                route *made) {
   const job j = job_of(&h->geometry, pass, h->isa, traits);
-  return make_plan(&j, &h->allowed, &h->forced[pass], made);
+  return make_route(&j, &h->allowed, &h->forced[pass], made);
 }
 
-pyconv_status plan_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const plan **found) {
-  any_plan *known = h->plans[pass][traits];
+pyconv_status route_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const route **found) {
+  route *known = h->routes[pass][traits];
   if (!known) {
-    any_plan made;
-    TRY(plan_into(h, pass, traits, &made));
-    any_plan *kept = malloc(sizeof made);
+    route made;
+    TRY(route_into(h, pass, traits, &made));
+    route *kept = malloc(sizeof made);
     if (!kept) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a plan");
     *kept = made;
-    if (atomic_compare_exchange_strong(&h->plans[pass][traits], &known, kept)) known = kept;
+    if (atomic_compare_exchange_strong(&h->routes[pass][traits], &known, kept)) known = kept;
     else free(kept);
   }
-  *found = &known->plan;
+  *found = known;
   return PYCONV_OK;
 }
 
@@ -96,9 +120,9 @@ static pyconv_status most_scratch(const pyconv_handle *h, pyconv_pass pass, int6
   const bool reads_filter = pass == PYCONV_FORWARD || pass == PYCONV_BACKWARD_DATA;
   for (unsigned traits = 0; traits < (reads_filter ? TRAIT_SETS : FILTER_PLAIN); traits++) {
     if (traits & FILTER_MATRIX && !(traits & FILTER_PLAIN)) continue;
-    any_plan made;
-    status = plan_into(h, pass, traits, &made);
-    if (status == PYCONV_OK) *most = max64(*most, plan_scratch_bytes(&made.plan));
+    route made;
+    status = route_into(h, pass, traits, &made);
+    if (status == PYCONV_OK) *most = max64(*most, route_scratch_bytes(&made));
   }
   return *most ? PYCONV_OK : status;
 }
@@ -131,9 +155,9 @@ static pyconv_status traits_of(pyconv_handle *h, pyconv_pass pass, const pyconv_
   if (given) {
     TRY(import_for_pass(h, pass, given, tensors));
   } else {
-    pthread_mutex_lock(&h->mutex);
+    handle_lock(h);
     memcpy(tensors, h->tensors, sizeof tensors);
-    pthread_mutex_unlock(&h->mutex);
+    handle_unlock(h);
   }
   operands unused;
   *traits = operands_of(&h->geometry, pass, tensors, &unused);
@@ -145,10 +169,10 @@ pyconv_status pyconv_explain(pyconv_handle *handle, pyconv_pass pass, const pyco
   TRY(check_pass(handle, pass));
   REQUIRE_POINTER(info);
   unsigned traits;
-  const plan *p;
+  const route *p;
   TRY(traits_of(handle, pass, tensors, &traits));
-  TRY(plan_for(handle, pass, traits, &p));
-  describe_plan(p, info);
+  TRY(route_for(handle, pass, traits, &p));
+  describe_route(p, info);
   return PYCONV_OK;
 }
 

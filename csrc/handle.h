@@ -31,10 +31,11 @@ struct pyconv_handle {
   const isa *isa;
   preferences allowed;
   choice forced[PYCONV_PASSES];
-  any_plan *_Atomic plans[PYCONV_PASSES][TRAIT_SETS];
+  route *_Atomic routes[PYCONV_PASSES][TRAIT_SETS];
   _Atomic int64_t scratch_needed[PYCONV_PASSES];
 
-  pthread_mutex_t mutex; /* guards the rest */
+  _Atomic int generation; /* of the process that the rest belongs to */
+  pthread_mutex_t mutex;  /* guards the rest */
   tensor tensors[PYCONV_SLOTS];
   char *scratch;
   size_t scratch_bytes;
@@ -48,13 +49,16 @@ struct pyconv_handle {
 pyconv_status handle_create_on(const isa *isa, const pyconv_problem *problem,
                                const pyconv_options *options, pyconv_handle **handle);
 
+void handle_lock(pyconv_handle *h);
+void handle_unlock(pyconv_handle *h);
+
 pyconv_status check_pass(const pyconv_handle *handle, pyconv_pass pass);
 
 /* Imports the tensors that a pass uses, out of one for each slot. */
 pyconv_status import_for_pass(const pyconv_handle *h, pyconv_pass pass, const pyconv_tensor *given,
                               tensor *tensors);
 
-pyconv_status plan_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const plan **found);
+pyconv_status route_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const route **found);
 
 /* The mutex must be held. */
 pyconv_status check_idle(const pyconv_handle *h, const char *action);

@@ -65,20 +65,27 @@ const char *pyconv_isa_obstacle(const char *name) {
   if (isas[i].needs & ~this_cpu()->features)
     return "this CPU does not have it, or the operating system has not enabled it";
   if (i < index_of(cap())) return "PYCONV_MAX_ISA leaves it out";
-  if (isas[i].needs & CPU_AMX && !cpu_request_tiles()) {
+  if (isas[i].needs & CPU_AMX && cpu_tiles_refused()) {
     return "the operating system refused permission to use the tiles (Linux does while any thread "
            "has a small alternate signal stack)";
   }
   return NULL;
 }
 
-pyconv_status isa_choose(const char *name, const isa **chosen) {
+static const char *obstacle_for(const char *name, pyconv_dtype type) {
+  const isa *wanted = &isas[index_of(name)];
+  if (!pyconv_isa_obstacle(name) && wanted->needs & CPU_AMX && wanted->pairs->type == type)
+    cpu_request_tiles();
+  return pyconv_isa_obstacle(name);
+}
+
+pyconv_status isa_choose(const char *name, pyconv_dtype type, const isa **chosen) {
   if (index_of(cap()) < 0) return INVALID("PYCONV_MAX_ISA is '%s'; it must be " KNOWN_NAMES, cap());
   for (int i = 0; !name; i++) {
-    if (!pyconv_isa_obstacle(pyconv_isa_name(i))) name = pyconv_isa_name(i);
+    if (!obstacle_for(pyconv_isa_name(i), type)) name = pyconv_isa_name(i);
   }
   if (index_of(name) < 0) return INVALID("isa is '%s'; it must be " KNOWN_NAMES, name);
-  const char *obstacle = pyconv_isa_obstacle(name);
+  const char *obstacle = obstacle_for(name, type);
   if (obstacle) return INVALID("isa '%s' is not available: %s", name, obstacle);
   *chosen = &isas[index_of(name)];
   return PYCONV_OK;

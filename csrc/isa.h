@@ -11,5 +11,5 @@ typedef struct isa {
   const gemm_kernels *pairs; /* optional: multiplies a half type without widening it */
 } isa;
 
-/* The usable ISA of that name, or the best one for NULL. */
-pyconv_status isa_choose(const char *name, const isa **chosen);
+/* The usable ISA of that name, or the best one for NULL, made ready for operands of `type`. */
+pyconv_status isa_choose(const char *name, pyconv_dtype type, const isa **chosen);

@@ -35,6 +35,15 @@ loop loops_take(loops *nest, int index) {
   return taken;
 }
 
+void loops_reverse(loops *nest, int index) {
+  loop reversed = loops_take(nest, index);
+  for (int i = 0; i < MAX_OPERANDS; i++) {
+    if (reversed.stride[i]) nest->at[i] += (reversed.count - 1) * reversed.stride[i];
+    reversed.stride[i] = -reversed.stride[i];
+  }
+  loops_add(nest, reversed);
+}
+
 static int64_t reach(const loop *l) { return abs64(l->stride[0]) + abs64(l->stride[1]); }
 
 loop loops_take_innermost(loops *nest) {

@@ -25,6 +25,9 @@ int loops_find(const loops *nest, int operand, int64_t stride);
 /* Removes a loop and returns it. Index -1 gives a loop of one turn. */
 loop loops_take(loops *nest, int index);
 
+/* Walks a loop from its other end. The loops may change places. */
+void loops_reverse(loops *nest, int index);
+
 /* Removes the loop of the shortest strides. */
 loop loops_take_innermost(loops *nest);
 

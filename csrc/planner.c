@@ -82,8 +82,16 @@ static void print_config(const solver *s, const config *c, char *text, size_t ca
 
 /* ---- Plans -------------------------------------------------------------- */
 
-int64_t plan_scratch_bytes(const plan *p) {
+static int64_t plan_scratch_bytes(const plan *p) {
   return CACHE_LINE + p->shared_bytes + p->threads * p->thread_bytes;
+}
+
+int64_t route_scratch_bytes(const route *r) {
+  return max64(plan_scratch_bytes(&r->main.plan), plan_scratch_bytes(&r->fallback.plan));
+}
+
+int route_threads(const route *r) {
+  return (int)max64(r->main.plan.threads, r->fallback.plan.threads);
 }
 
 /* From start to end, with tasks as equal as they are meant to be. */
@@ -117,6 +125,16 @@ static const char *prepare(const job *j, const choice *c, int threads, any_plan 
   return NULL;
 }
 
+/* Where people count on plain sums whatever the filter is: in causal layers, and in float64. */
+static const char *why_auto_stays_plain(const job *j) {
+  if (j->kind != JOB_TAPS) return NULL;
+  if (j->type == PYCONV_FLOAT64) return "in float64 it needs algorithm 'winograd'";
+  for (const tap_axis *a = &j->axes[AXIS_H]; a <= &j->axes[AXIS_W]; a++) {
+    if (a->taps == 1 && a->source == 1) return "in 1D it needs algorithm 'winograd'";
+  }
+  return NULL;
+}
+
 static const char *proposals_of(int row, const job *j, const preferences *allowed,
                                 proposals *list) {
   const solver *s = solvers[row];
@@ -124,11 +142,12 @@ static const char *proposals_of(int row, const job *j, const preferences *allowe
   if (allowed->disabled >> row & 1) return "PYCONV_DISABLE leaves it out";
   if (j->kind != JOB_BIAS && allowed->algorithm == (s->winograd ? PYCONV_DIRECT : PYCONV_WINOGRAD))
     return "`algorithm` leaves it out";
+  if (s->winograd && allowed->algorithm == PYCONV_AUTO && why_auto_stays_plain(j))
+    return why_auto_stays_plain(j);
   return s->propose(j, list);
 }
 
-/* Winograd mixes signs, so a blur of a non-negative image could turn negative. Such
- * filters have few channels, where the transforms cost about what they save. */
+/* With few channels, the transforms and the screens cost about what Winograd saves. */
 static bool needs_asking_for(const solver *s, const job *j) {
   return s->winograd && min64(j->inputs, j->outputs) < 8;
 }
@@ -162,8 +181,8 @@ static pyconv_status cheapest(const job *j, const preferences *allowed, choice *
   return INVALID("PYCONV_DISABLE leaves no solver that applies to this problem");
 }
 
-pyconv_status make_plan(const job *j, const preferences *allowed, const choice *forced,
-                        any_plan *made) {
+static pyconv_status make_plan(const job *j, const preferences *allowed, const choice *forced,
+                               any_plan *made) {
   choice chosen = *forced;
   if (!chosen.solver) {
     TRY(cheapest(j, allowed, &chosen));
@@ -181,10 +200,24 @@ pyconv_status make_plan(const job *j, const preferences *allowed, const choice *
   return PYCONV_OK;
 }
 
-void describe_plan(const plan *p, pyconv_plan_info *info) {
+/* The fallback is the plan of algorithm 'direct', so that both give the same bits. */
+pyconv_status make_route(const job *j, const preferences *allowed, const choice *forced,
+                         route *made) {
+  memset(&made->fallback, 0, sizeof made->fallback);
+  made->hides = allowed->algorithm == PYCONV_AUTO;
+  TRY(make_plan(j, allowed, forced, &made->main));
+  if (!made->main.plan.solver->winograd || j->kind != JOB_TAPS) return PYCONV_OK;
+  preferences plain = {allowed->threads, PYCONV_DIRECT, allowed->disabled};
+  if (make_plan(j, &plain, &(choice){0}, &made->fallback) == PYCONV_OK) return PYCONV_OK;
+  plain.disabled = 0;
+  return make_plan(j, &plain, &(choice){0}, &made->fallback);
+}
+
+void describe_route(const route *r, pyconv_plan_info *info) {
+  const plan *p = &r->main.plan;
   *info = (pyconv_plan_info){.solver = p->solver->name,
                              .isa = p->job.isa->name,
-                             .scratch_bytes = (size_t)plan_scratch_bytes(p),
+                             .scratch_bytes = (size_t)route_scratch_bytes(r),
                              .threads = p->threads,
                              .cycles = plan_cycles(p)};
   print_config(p->solver, &p->config, info->config, sizeof info->config);
@@ -203,8 +236,9 @@ int list_plans(const job *j, const preferences *allowed, pyconv_plan_info *infos
     for (int i = 0; i < list.count; i++) {
       any_plan trial;
       if ((reason = prepare(j, &(choice){s, list.config[i]}, 1, &trial))) continue;
-      make_plan(j, allowed, &(choice){s, trial.plan.config}, &trial);
-      if (count++ < capacity) describe_plan(&trial.plan, &infos[count - 1]);
+      route whole;
+      make_route(j, allowed, &(choice){s, trial.plan.config}, &whole);
+      if (count++ < capacity) describe_route(&whole, &infos[count - 1]);
     }
     if (count == before && count++ < capacity) {
       infos[count - 1] =

@@ -22,11 +22,12 @@ pyconv_status parse_disabled(const char *names, unsigned *disabled);
 pyconv_status parse_config(const char *text, job_kind kind, choice *parsed);
 
 /* The choice never depends on the thread count. */
-pyconv_status make_plan(const job *j, const preferences *allowed, const choice *forced,
-                        any_plan *made);
+pyconv_status make_route(const job *j, const preferences *allowed, const choice *forced,
+                         route *made);
 
-int64_t plan_scratch_bytes(const plan *p);
-void describe_plan(const plan *p, pyconv_plan_info *info);
+int route_threads(const route *r);
+int64_t route_scratch_bytes(const route *r);
+void describe_route(const route *r, pyconv_plan_info *info);
 
 /* Returns the number of entries, which may exceed `capacity`. */
 int list_plans(const job *j, const preferences *allowed, pyconv_plan_info *infos, int capacity);

@@ -104,3 +104,11 @@ void pool_give(pool_id id, void *data) {
     unlock();
   }
 }
+
+void pyconv_release_memory(void) {
+  lock();
+  for (pool *p = pools; p < pools + POOLS; p++) {
+    while (p->count) drop_oldest(p);
+  }
+  unlock();
+}

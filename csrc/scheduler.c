@@ -13,9 +13,18 @@ static void relax(void) {
 #endif
 }
 
-void schedule_start(schedule *s) {
-  for (int phase = 0; phase < s->phases; phase++) atomic_init(&s->done[phase].value, 0);
-  for (int i = 0; i < s->phases * s->workers; i++) atomic_init(&s->claimed[i].value, 0);
+void schedule_add(schedule *s, int64_t tasks, int workers) {
+  const int phase = s->phases;
+  s->tasks[phase] = tasks, s->takers[phase] = workers;
+  atomic_init(&s->done[phase].value, 0);
+  for (int i = 0; i < s->workers; i++) atomic_init(&s->claimed[phase * s->workers + i].value, 0);
+  s->phases = phase + 1;
+}
+
+void schedule_start(schedule *s, int workers, counter *claimed) {
+  s->workers = workers, s->claimed = claimed;
+  atomic_init(&s->phases, 0);
+  atomic_init(&s->finished, false);
   atomic_init(&s->arrivals, 0);
   atomic_init(&s->sleepers, 0);
   pthread_mutex_init(&s->mutex, NULL);
@@ -33,7 +42,7 @@ static bool phase_done(const schedule *s, int phase) {
   return s->done[phase].value == s->tasks[phase];
 }
 
-bool schedule_finished(const schedule *s) { return !s->phases || phase_done(s, s->phases - 1); }
+bool schedule_finished(const schedule *s) { return s->finished; }
 
 static void await_phase(schedule *s, int phase) {
   for (int spin = 0; spin < SPINS; spin++, relax()) {
@@ -57,10 +66,11 @@ static void report(schedule *s, int phase, int64_t finished) {
 
 /* Returns the number of tasks that this worker ran. */
 static int64_t drain(schedule *s, int phase, int worker, task_function *run, void *context) {
-  const int64_t share = s->tasks[phase] / s->workers, extra = s->tasks[phase] % s->workers;
+  const int takers = s->takers[phase];
+  const int64_t share = s->tasks[phase] / takers, extra = s->tasks[phase] % takers;
   int64_t finished = 0;
-  for (int i = 0; i < s->workers; i++) {
-    const int owner = (worker + i) % s->workers;
+  for (int i = 0; i < takers; i++) {
+    const int owner = (worker + i) % takers;
     const int64_t first = owner * share + min64(owner, extra), count = share + (owner < extra);
     _Atomic int64_t *claimed = &s->claimed[phase * s->workers + owner].value;
     for (int64_t task; *claimed < count && (task = atomic_fetch_add(claimed, 1)) < count;
@@ -73,7 +83,8 @@ static int64_t drain(schedule *s, int phase, int worker, task_function *run, voi
 
 void schedule_work(schedule *s, int worker, task_function *run, void *context) {
   for (int phase = 0; phase < s->phases; phase++) {
-    if (worker < s->workers) report(s, phase, drain(s, phase, worker, run, context));
+    if (worker < s->takers[phase]) report(s, phase, drain(s, phase, worker, run, context));
     await_phase(s, phase);
   }
+  s->finished = true;
 }

@@ -14,24 +14,30 @@
 
 #include "common.h"
 
-enum { MAX_PHASES = 6 };
+enum { MAX_PHASES = 7 };
 
 typedef struct counter {
   _Alignas(CACHE_LINE) _Atomic int64_t value;
 } counter;
 
 typedef struct schedule {
-  int phases, workers;
+  _Atomic int phases;
+  int workers;
   int64_t tasks[MAX_PHASES];
+  int takers[MAX_PHASES]; /* the first so many workers take a phase's tasks */
   counter done[MAX_PHASES];
   counter *claimed; /* phases * workers of them */
   _Atomic int arrivals, sleepers;
+  _Atomic bool finished;
   pthread_mutex_t mutex;
   pthread_cond_t progress;
 } schedule;
 
-/* `phases`, `workers`, `tasks` and `claimed` must be set. */
-void schedule_start(schedule *s);
+/* `claimed` has room for MAX_PHASES * workers counters. */
+void schedule_start(schedule *s, int workers, counter *claimed);
+
+/* Before any worker starts, or from the task that ends the last phase so far. */
+void schedule_add(schedule *s, int64_t tasks, int workers);
 void schedule_end(schedule *s);
 
 /* The calling thread's place among the workers. Those past the last only wait. */

@@ -142,6 +142,7 @@ typedef enum pyconv_pass {
   PYCONV_PASSES
 } pyconv_pass;
 
+/* PYCONV_AUTO uses Winograd only where it does not show: see docs/algorithms.md. */
 typedef enum pyconv_algorithm { PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD } pyconv_algorithm;
 
 typedef struct pyconv_options {
@@ -220,12 +221,20 @@ PYCONV_API pyconv_status pyconv_list_plans(pyconv_handle *handle, pyconv_pass pa
 
 /* The ISAs that pyconv knows, best first for this CPU; NULL past the last. */
 PYCONV_API const char *pyconv_isa_name(int index);
-/* Why an ISA cannot be used here; NULL where it can. */
+/* Why an ISA cannot be used here; NULL where it can. The system's permission for AMX is asked
+ * for, and so can be refused, only when the first bfloat16 handle is made. */
 PYCONV_API const char *pyconv_isa_obstacle(const char *isa);
 
 PYCONV_API int pyconv_get_num_threads(void);
 /* 0 restores the default, which follows affinity, the cgroup quota and OpenMP's limit. */
 PYCONV_API pyconv_status pyconv_set_num_threads(int threads);
+
+/* Nonzero takes subnormal operands and results as zero, inside pyconv's calls only. Off at first:
+ * calls then follow their caller's mode. */
+PYCONV_API void pyconv_set_flush_subnormals(int on);
+
+/* Gives the memory that pyconv keeps for reuse back to the system. Safe at any time. */
+PYCONV_API void pyconv_release_memory(void);
 
 #ifdef __cplusplus
 }

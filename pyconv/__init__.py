@@ -23,7 +23,13 @@ from ._functional import (
     conv_transpose,
 )
 from ._handle import Handle
-from ._machine import available_isas, get_num_threads, set_num_threads
+from ._machine import (
+    available_isas,
+    get_num_threads,
+    release_memory,
+    set_flush_subnormals,
+    set_num_threads,
+)
 from ._reorder import reorder, vnni_transpose
 from ._solvers import Solver, solvers
 from ._tuning import tune
@@ -45,7 +51,9 @@ __all__ = [
     "conv_transpose",
     "freeze",
     "get_num_threads",
+    "release_memory",
     "reorder",
+    "set_flush_subnormals",
     "set_num_threads",
     "solvers",
     "tune",

@@ -95,6 +95,8 @@ cdef extern from "pyconv.h" nogil:
     const char *pyconv_isa_obstacle(const char *)
     int pyconv_get_num_threads()
     pyconv_status pyconv_set_num_threads(int)
+    void pyconv_set_flush_subnormals(int)
+    void pyconv_release_memory()
 
 
 cdef extern from "cpu.h" nogil:
@@ -119,6 +121,6 @@ cdef extern from "parallel.h" nogil:
 
 
 cdef extern from "extras.h" nogil:
-    pyconv_status chosen_isa(const char *, const char **)
+    pyconv_status chosen_isa(const char *, pyconv_dtype, const char **)
     pyconv_status vnni_transpose(const char *, void *, const void *, int64_t, int64_t, int64_t)
     pyconv_status burn(const char *, pyconv_dtype, int, int64_t, double *)

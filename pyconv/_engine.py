@@ -75,7 +75,7 @@ def make_engine(
     config: object,
     channels_last: bool,
 ) -> _pyconv.Engine:
-    name = isa_name(isa)
+    name = isa_name(isa, geometry.dtype)
     code = as_choice("algorithm", algorithm, ALGORITHMS)
     passes = [pass_ for pass_ in passes if pass_ != BACKWARD_BIAS]
     tuned = tuned_configs(geometry, name, channels_last)

@@ -1,12 +1,15 @@
-"""ISAs and threads."""
+"""Settings of the whole process: ISAs, threads, subnormals and memory."""
+
+import numpy as np
 
 from . import _pyconv
 from ._arguments import as_int, as_text
+from ._dtypes import FLOAT32, DType
 
 
 def available_isas() -> list[str]:
     """The instruction sets that can be used here, best first."""
-    _pyconv.choose_isa(None)  # refuses a misspelled PYCONV_MAX_ISA
+    isa_name(None)  # refuses a misspelled PYCONV_MAX_ISA
     return [name for name, obstacle in _pyconv.isa_obstacles().items() if obstacle is None]
 
 
@@ -24,6 +27,21 @@ def set_num_threads(n: int | None) -> None:
     _pyconv.set_num_threads(0 if n is None else thread_count(n))
 
 
+def set_flush_subnormals(on: bool) -> None:
+    """Whether subnormal numbers count as zero, inside pyconv's calls only. Off at first.
+
+    Intel cores multiply subnormals, such as weights that have decayed to 1e-40, far more slowly.
+    """
+    if not isinstance(on, bool | np.bool_):
+        raise TypeError(f"on must be True or False, got {on!r}")
+    _pyconv.set_flush_subnormals(bool(on))
+
+
+def release_memory() -> None:
+    """Gives back the scratch and the freed results that pyconv keeps for reuse: up to 192 MiB."""
+    _pyconv.release_memory()
+
+
 def thread_count(threads: object) -> int:
     if threads is None:
         return get_num_threads()
@@ -33,5 +51,6 @@ def thread_count(threads: object) -> int:
     return count
 
 
-def isa_name(isa: object) -> str:
-    return _pyconv.choose_isa(None if isa is None else as_text("isa", isa))
+def isa_name(isa: object, dtype: DType = FLOAT32) -> str:
+    """For bfloat16, this asks the system for AMX, and passes over it if that is refused."""
+    return _pyconv.choose_isa(None if isa is None else as_text("isa", isa), dtype)

@@ -463,12 +463,12 @@ def isa_obstacles():
     return obstacles
 
 
-def choose_isa(str isa):
+def choose_isa(str isa, cnp.dtype dtype):
     cdef const char *chosen
     if isa is None:
-        check(c.chosen_isa(NULL, &chosen))
+        check(c.chosen_isa(NULL, type_of(dtype), &chosen))
     else:
-        check(c.chosen_isa(isa.encode(), &chosen))
+        check(c.chosen_isa(isa.encode(), type_of(dtype), &chosen))
     return chosen.decode()
 
 
@@ -490,6 +490,14 @@ def get_num_threads():
 
 def set_num_threads(int threads):
     check(c.pyconv_set_num_threads(threads))
+
+
+def set_flush_subnormals(bint on):
+    c.pyconv_set_flush_subnormals(on)
+
+
+def release_memory():
+    c.pyconv_release_memory()
 
 
 def vnni_transpose(str isa, cnp.ndarray to, cnp.ndarray source, int64_t count, int64_t rows,

@@ -30,7 +30,6 @@ _PROMISING = 1.25  # a config this near the best is worth varying
 _HOPELESS = 4.0  # times the default's cycles by the cost model: one run could eat the budget
 _FRUITLESS_CLIMBS = 4
 _SHORTEST_TIMING = 2e-3  # seconds
-_WINOGRAD_CHANNELS = 8  # as in csrc/planner.c
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,9 @@ class Search:
     ) -> None:
         g = geometry_in(problem)
         self.geometry = g if pass_ == "forward" else dataclasses.replace(g, activation=None)
-        self.isa, self._threads = isa_name(isa), thread_count(threads)
+        self.isa, self._threads = isa_name(isa, g.dtype), thread_count(threads)
         self._pass = as_choice("pass_", pass_, PASSES)
         self._algorithm = as_choice("algorithm", algorithm, ALGORITHMS)
-        # Winograd could turn the blur of a non-negative image negative, so "auto" avoids it there.
-        if algorithm != "winograd" and min(g.c, g.k) // g.groups < _WINOGRAD_CHANNELS:
-            self._algorithm = ALGORITHMS.index("direct")
         self._frozen, self._move_channels = frozen, channels_last
         self.channels_last = is_channels_last(g.x_layout, self._memory_order("input"))
 

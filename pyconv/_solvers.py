@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from . import _pyconv
-from ._arguments import PASSES, Pass, as_choice
+from ._arguments import ALGORITHMS, PASSES, Algorithm, Pass, as_choice
 from ._description import Problem, geometry_in
 from ._engine import stand_ins
 from ._machine import isa_name, thread_count
@@ -20,22 +20,30 @@ class Solver:
 
 
 def proposed_plans(
-    problem: Problem, pass_: Pass, threads: int | None, isa: str | None
+    problem: Problem, pass_: Pass, threads: int | None, isa: str | None, algorithm: Algorithm
 ) -> "list[_pyconv.PlanInfo]":
     """Every solver's proposals, cheapest first by the cost model, and then the refusals."""
     geometry = geometry_in(problem)
     number = as_choice("pass_", pass_, PASSES)
-    engine = _pyconv.Engine(geometry, thread_count(threads), isa_name(isa), 0, {})
+    code = as_choice("algorithm", algorithm, ALGORITHMS)
+    engine = _pyconv.Engine(
+        geometry, thread_count(threads), isa_name(isa, geometry.dtype), code, {}
+    )
     plans = engine.list_plans(number, stand_ins(geometry, number), None)
     return sorted(plans, key=lambda plan: (plan["reason"] is not None, plan["cycles"]))
 
 
 def solvers(
-    problem: Problem, pass_: Pass, *, threads: int | None = None, isa: str | None = None
+    problem: Problem,
+    pass_: Pass,
+    *,
+    threads: int | None = None,
+    isa: str | None = None,
+    algorithm: Algorithm = "auto",
 ) -> list[Solver]:
     """Each solver of a pass, the most promising first. Pass a `config` on to force its plan."""
     found: dict[str, Solver] = {}
-    for plan in proposed_plans(problem, pass_, threads, isa):
+    for plan in proposed_plans(problem, pass_, threads, isa, algorithm):
         name, reason = plan["solver"], plan["reason"]
         config, scratch = (None, None) if reason else (plan["config"], plan["scratch_bytes"])
         found.setdefault(name, Solver(name, config, scratch, reason))

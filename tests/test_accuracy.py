@@ -66,8 +66,8 @@ def test_half_types_round_once_to_nearest_even(dtype, isa):
         want, start = layer.exact(pass_), np.full_like(layer.blank(pass_), 3)
         assert (want.astype(dtype) != want).any()
         for config in layer.configs(pass_, isa):
-            if "winograd" in config:
-                continue  # its transforms are not exact
+            if "winograd" in config and pass_ == "backward_weight":
+                continue  # dw has the accuracy promise only
             options = {"isa": isa, "config": config}
             np.testing.assert_array_equal(layer.run(pass_, **options), want.astype(dtype))
             added = layer.run(pass_, out=start.copy(), accumulate=True, **options)

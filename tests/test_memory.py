@@ -138,6 +138,22 @@ def test_ever_changing_shapes_do_not_grow_the_process(work):
     in_new_process(work)
 
 
+def release_the_pools():
+    x, w = np.ones((8, 64, 128, 128), np.float32), np.ones((64, 64, 1, 1), np.float32)
+    kept = pyconv.conv(x, w)
+    pyconv.conv(x, w)
+    before = process_status("VmRSS")
+    pyconv.release_memory()
+    assert before - process_status("VmRSS") >= 0.9 * x.nbytes
+    assert (kept == 64).all()
+    assert (pyconv.conv(x, w) == 64).all()
+
+
+@needs_linux
+def test_release_memory_gives_back_what_is_not_in_use():
+    in_new_process(release_the_pools)
+
+
 def cap_memory(spare):
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     resource.setrlimit(resource.RLIMIT_AS, (process_status("VmSize") + spare, hard))

@@ -116,6 +116,17 @@ def test_the_default_follows_the_affinity():
     in_new_process(narrow_the_affinity)
 
 
+@needs_linux
+@pytest.mark.parametrize("text", ["", " ", "0", "many", "2,"])
+def test_an_omp_num_threads_that_openmp_ignores_leaves_the_affinity_in_force(text):
+    in_new_process(narrow_the_affinity, OMP_NUM_THREADS=text)
+
+
+@needs_openmp
+def test_the_default_follows_omp_thread_limit():
+    in_new_process(expect_default, 2, OMP_NUM_THREADS="5", OMP_THREAD_LIMIT="2")
+
+
 def limit_with_a_quota():
     Path(CGROUPS, "cpu.max").write_text("50000 100000\n")
     expect_default(1)
@@ -160,16 +171,23 @@ def test_multiprocessing_after_threaded_use(method):
     in_new_process(use_children, method)
 
 
-def fork_while_another_thread_computes():
+def fork_while_another_thread_computes(how):
     layer, forking = busy_layer(), [True]
     handle, results = layer.bound(threads=3)
     want = layer.check("forward", threads=3)
 
     def compute():
         while forking:
-            layer.run("forward", threads=2)
+            if how == "function":
+                layer.run("forward", threads=2)
+            elif how == "execute":
+                handle.execute("forward")
+            else:
+                for tid in range(3):
+                    handle.execute_thread("forward", tid)
 
     def child():
+        handle.bind(output=results["forward"])
         handle.execute("forward")
         assert_same_bits(results["forward"], want)
         assert_same_bits(layer.run("forward", threads=3), want)
@@ -186,8 +204,9 @@ def fork_while_another_thread_computes():
             forking.clear()
 
 
-def test_a_child_forked_in_the_middle_of_a_call():
-    in_new_process(fork_while_another_thread_computes)
+@pytest.mark.parametrize("how", ["function", "execute", "execute_thread"])
+def test_a_child_forked_in_the_middle_of_a_call(how):
+    in_new_process(fork_while_another_thread_computes, how)
 
 
 @contextlib.contextmanager
@@ -212,3 +231,18 @@ def test_workers_use_the_callers_flush_to_zero_mode():
         with flushing_to_zero():
             flushed = pyconv.conv(x, w, threads=4)
         assert not flushed.any()
+
+
+@pytest.mark.skipif(platform.machine() not in FLUSH_BIT, reason="it has no such mode")
+def test_subnormals_are_flushed_on_request_and_only_inside_calls():
+    x, tiny = np.ones((16, 16, 64, 64), np.float32), np.full((16, 16, 1, 1), 1e-40, np.float32)
+    w = pyconv.freeze(tiny)
+    pyconv.set_flush_subnormals(True)
+    try:
+        assert not pyconv.conv(x, w, threads=4).any()
+        assert (tiny * 2).all()
+    finally:
+        pyconv.set_flush_subnormals(False)
+    assert pyconv.conv(x, w, threads=4).all()
+    with pytest.raises(TypeError, match="True or False"):
+        pyconv.set_flush_subnormals("off")

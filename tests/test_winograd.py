@@ -55,7 +55,9 @@ def test_large_finite_values_do_not_overflow_in_the_transforms(pass_, large, sma
 
 
 @pytest.mark.parametrize("size", [3, 5, 7])
-@pytest.mark.parametrize(("channels", "groups"), [(1, 1), (3, 1), (4, 1), (3, 3), (64, 64)])
+@pytest.mark.parametrize(
+    ("channels", "groups"), [(1, 1), (3, 1), (7, 1), (8, 1), (32, 1), (3, 3), (64, 64)]
+)
 def test_a_blur_of_a_non_negative_image_stays_non_negative(size, channels, groups):
     image = np.maximum(noise((2, channels, 96, 96)) - 2.5, 0) * 1000
     blur = abs(noise((channels, channels // groups, size, size)))

@@ -18,8 +18,6 @@ INLINE vec exp_of_negative(vec x) {
   return (vec)(((words)sum + ((words)shifted << 23)) & (words)(x > -87.0f));
 }
 
-INLINE vec vec_abs(vec x) { return (vec)((words)x & 0x7fffffff); }
-
 INLINE vec by_sign(vec x, vec if_negative, vec otherwise) {
   const words negative = (words)(x < 0.0f);
   return (vec)((negative & (words)if_negative) | (~negative & (words)otherwise));

@@ -12,12 +12,26 @@ INLINE vec vec_broadcast(const void *p) {
   return vec_splat(x);
 }
 
+INLINE vec vec_abs(vec v) { return (vec)((lane_index)v & ~(lane_index)vec_splat((real)-0.0)); }
+
+/* Lane j takes lane j ^ distance. */
+INLINE vec vec_exchange(vec v, int distance) {
+  real lanes[LANES];
+  UNROLLED for (int j = 0; j < LANES; j++) lanes[j] = v[j ^ distance];
+  return vec_load(lanes);
+}
+
 INLINE real vec_total(vec v) {
-  static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  UNROLLED for (int half = LANES / 2; half; half /= 2) v +=
-      vec_permute(v, lane_index_load(lanes) ^ half);
+  UNROLLED for (int half = LANES / 2; half; half /= 2) v += vec_exchange(v, half);
   return v[0];
 }
+
+INLINE real vec_largest(vec v) {
+  UNROLLED for (int half = LANES / 2; half; half /= 2) v = vec_max(v, vec_exchange(v, half));
+  return v[0];
+}
+
+typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
 
 INLINE vec load_reals(const void *p, int n) {
   return n == LANES ? vec_load(p) : vec_load_part(p, n);
@@ -46,14 +60,6 @@ INLINE void stream_fence(void) {
 #ifdef HAS_STREAMS
   _mm_sfence();
 #endif
-}
-
-/* Zero times a finite number is zero, and times anything else NaN. */
-INLINE vec add_poison(vec poison, vec v) { return vec_fma(v, vec_zero(), poison); }
-
-INLINE bool lanes_are_zero(vec v, int n) {
-  if (n < LANES) v = vec_load_part(&v, n);
-  return vec_total(v) == 0;
 }
 
 #ifdef HAS_HALVES

@@ -116,6 +116,8 @@ typedef struct lane_product {
 
 /* ---- Winograd ----------------------------------------------------------- */
 
+enum { MAX_POINTS = 6 };
+
 typedef enum transform_kind {
   TRANSFORM_DATA,     /* B^T: `points` inputs to `points` values */
   TRANSFORM_FILTER,   /* G: `terms` taps to `points` values */
@@ -163,6 +165,28 @@ typedef struct finish {
   double negative_slope;
 } finish;
 
+/* ---- Looking at values -------------------------------------------------- */
+
+/* Of one pixel's channels: the largest magnitude, and at least the sum of the squares. The latter
+ * is infinite for a NaN, and wherever it would overflow the sum type. */
+typedef struct magnitude {
+  double peak, energy;
+} magnitude;
+
+enum { CENSUS_SUMS = 2048 };
+
+/* What a filter's weights are like. */
+typedef struct census {
+  double sizes[CENSUS_SUMS], squares[CENSUS_SUMS]; /* sums of |w| and of w^2 */
+  int64_t nonzeros;
+  unsigned kinds; /* of the weights seen */
+} census;
+
+/* A weight is FRACTIONAL unless it is a whole number over 2^16. */
+enum { POSITIVE = 1, NEGATIVE = 2, FRACTIONAL = 4, EVERY_KIND = 7 };
+
+/* ---- The tables --------------------------------------------------------- */
+
 typedef struct move_kernels {
   void (*lines)(const move *); /* columns adjacent on both sides */
   void (*transpose)(
@@ -185,8 +209,15 @@ typedef struct vector_kernels {
   void (*stencil)(const lane_product *);
   /* For few rows and long sums. Their order depends on m and on the lines. */
   void (*slide_long)(const lane_product *);
-  /* Returns false if TRANSFORM_OUTPUT produced a NaN or an infinity before its fusion. */
-  bool (*transform)(const transform *);
+  void (*transform)(const transform *);
+  /* Along one axis: how much the square of a tile's pixel adds to that of an output's rounding
+   * error, by output and pixel, for a filter of norm 1 and in units of one rounding. */
+  void (*leakage)(int points, int taps, float shares[MAX_POINTS][MAX_POINTS]);
+  /* Adds from[r][c] to pixels[r]. Columns are adjacent, and zeros fill their last vector. */
+  void (*measure)(const move *, magnitude *pixels);
+  /* Adds from[r][c] to the sums at index first + r * to_row + c * to_col. Columns are adjacent,
+   * and to_col is 0 or 1. It adds zeros to the rest of a vector of sums. */
+  void (*count_weights)(const move *, int64_t first, census *);
   /* totals[c] += from[r][c] over all r, where either rows or columns are adjacent. */
   void (*total)(const move *, double *totals);
   /* Whether from[r][c] is finite everywhere; columns are adjacent. */

@@ -3,8 +3,6 @@
 
 #include "elements.h"
 
-typedef double wide_vec __attribute__((vector_size(LANES * sizeof(double))));
-
 /* Sixteen terms at a time are summed in `real`, and those sums in double. */
 INLINE void add_vectors(wide_vec *total, const char *from, int64_t step, int64_t count, int lanes) {
   for (int64_t i = 0; i < count; i += 16) {
@@ -36,6 +34,9 @@ static void total_columns(const move *m, double *totals) {
   }
 }
 
+/* Zero times a finite number is zero, and times anything else NaN. */
+INLINE vec add_poison(vec poison, vec v) { return vec_fma(v, vec_zero(), poison); }
+
 static bool all_finite(const move *m) {
   vec poison = vec_zero();
   for (int64_t r = 0; r < m->rows; r++) {
@@ -50,5 +51,5 @@ static bool all_finite(const move *m) {
       even = add_poison(even, load_reals(from + c, (int)min64(m->cols - c, LANES)));
     poison += even + odd;
   }
-  return lanes_are_zero(poison, LANES);
+  return vec_total(poison) == 0;
 }

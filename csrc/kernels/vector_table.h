@@ -4,6 +4,7 @@
 #include "brgemm.h"
 #include "burn.h"
 #include "move_table.h"
+#include "screens.h"
 #include "slide.h"
 #include "slide_long.h"
 #include "stencil.h"
@@ -20,6 +21,9 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
    .stencil = stencil,                                                                             \
    .slide_long = slide_long,                                                                       \
    .transform = transform_tile,                                                                    \
+   .leakage = leakage,                                                                             \
+   .measure = measure,                                                                             \
+   .count_weights = count_weights,                                                                 \
    .total = total_columns,                                                                         \
    .all_finite = all_finite,                                                                       \
    .vnni_transpose = VNNI_TRANSPOSE,                                                               \

@@ -29,7 +29,6 @@ typedef struct transform_state {
   int keep, lanes;   /* columns and channels stored */
   uint64_t absent;   /* a bit for each input that counts as zero, eight to a column */
   vec middle[MAX_POINTS][MAX_POINTS];
-  vec poison; /* zero while every output is finite */
   bool fused;
   fuser fuser;
 } transform_state;
@@ -59,18 +58,15 @@ INLINE void transform_rows(const transform *t, transform_state *s, transform_kin
   char *row = s->to;
   UNROLLED for (int i = 0; i < MAX_POINTS; i++, row += down) {
     if (i >= s->rows) break;
-    vec out[MAX_POINTS], poison = vec_zero();
+    vec out[MAX_POINTS];
     OPAQUE(row);
     transform_line(s->middle[i], out, kind, points, terms);
     UNROLLED for (int j = 0; j < values_out(kind, points, terms); j++) {
       char *to = row + j * across;
       if (!from_points(kind)) vec_store(to, out[j]);
-      else if (j < s->keep) {
+      else if (j < s->keep)
         put_reals(to, s->fused ? fuse(&s->fuser, out[j], to, s->lanes) : out[j], s->lanes, add);
-        poison = add_poison(poison, out[j]);
-      }
     }
-    if (kind == TRANSFORM_OUTPUT) s->poison += poison;
   }
 }
 
@@ -95,10 +91,10 @@ INLINE void transform_axis(const transform *t, transform_state *s, int axis, tra
 
 /* Whole vectors of whole F(4x4, 3x3) tiles: with both axes constant, most of a
  * tile stays in registers. */
-INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, int64_t channels,
+INLINE void transform_whole(const transform *t, transform_kind kind, int terms, int64_t channels,
                             uint64_t absent, bool fused) {
   transform_state s;
-  s.poison = vec_zero(), s.absent = absent, s.fused = fused;
+  s.absent = absent, s.fused = fused;
   for (int64_t at = 0; at < channels * (int64_t)sizeof(real); at += VEC_BYTES) {
     s.from = t->from + at, s.to = t->to + at, s.lanes = LANES;
     s.columns = values_in(kind, 6, terms), s.rows = s.keep = values_out(kind, 6, terms);
@@ -106,7 +102,6 @@ INLINE bool transform_whole(const transform *t, transform_kind kind, int terms, 
     if (fused) s.fuser = fuser_of(t->fusion, at, s.lanes, false);
     transform_rows(t, &s, kind, 6, terms);
   }
-  return kind != TRANSFORM_OUTPUT || lanes_are_zero(s.poison, LANES);
 }
 
 INLINE uint64_t absent_inputs(const transform *t, transform_kind kind) {
@@ -122,11 +117,11 @@ INLINE uint64_t absent_inputs(const transform *t, transform_kind kind) {
   return ~present;
 }
 
-INLINE bool transform_as(const transform *t, transform_kind kind) {
+INLINE void transform_as(const transform *t, transform_kind kind) {
   const uint64_t absent = absent_inputs(t, kind);
   const int terms = kind == TRANSFORM_FILTER || kind == TRANSFORM_TAPS ? 3 : 4;
   const bool fused = kind == TRANSFORM_OUTPUT && t->fusion;
-  bool whole = true, finite = true;
+  bool whole = true;
   for (int axis = 0; axis < 2; axis++) {
     whole &= t->points[axis] == 6 && (kind == TRANSFORM_DATA || t->terms[axis] == terms) &&
              (!from_points(kind) || t->keep[axis] == terms);
@@ -134,11 +129,11 @@ INLINE bool transform_as(const transform *t, transform_kind kind) {
   int64_t done = 0;
   if (whole) {
     done = from_points(kind) ? t->channels / LANES * LANES : t->channels;
-    finite = absent  ? transform_whole(t, kind, terms, done, absent, false)
-             : fused ? transform_whole(t, kind, terms, done, 0, true)
-                     : transform_whole(t, kind, terms, done, 0, false);
+    if (absent) transform_whole(t, kind, terms, done, absent, false);
+    else if (fused) transform_whole(t, kind, terms, done, 0, true);
+    else transform_whole(t, kind, terms, done, 0, false);
   }
-  if (done >= t->channels) return finite;
+  if (done >= t->channels) return;
   transform_state s;
   /* The first half writes all that the second reads, but the compiler cannot tell. */
   __asm__("" : "=m"(s.middle));
@@ -147,21 +142,19 @@ INLINE bool transform_as(const transform *t, transform_kind kind) {
   s.fused = fused, s.fuser = (fuser){0};
   for (; done < t->channels; done += LANES) {
     s.from = t->from + done * (int64_t)sizeof(real), s.to = t->to + done * (int64_t)sizeof(real);
-    s.lanes = (int)min64(t->channels - done, LANES), s.poison = vec_zero();
+    s.lanes = (int)min64(t->channels - done, LANES);
     transform_axis(t, &s, 0, kind);
     if (fused) s.fuser = fuser_of(t->fusion, done * (int64_t)sizeof(real), s.lanes, false);
     transform_axis(t, &s, 1, kind);
-    if (kind == TRANSFORM_OUTPUT) finite &= lanes_are_zero(s.poison, s.lanes);
   }
-  return finite;
 }
 
-static bool transform_tile(const transform *t) {
+static void transform_tile(const transform *t) {
   switch (t->kind) {
-  case TRANSFORM_DATA: return transform_as(t, TRANSFORM_DATA);
-  case TRANSFORM_FILTER: return transform_as(t, TRANSFORM_FILTER);
-  case TRANSFORM_GRADIENT: return transform_as(t, TRANSFORM_GRADIENT);
-  case TRANSFORM_OUTPUT: return transform_as(t, TRANSFORM_OUTPUT);
-  default: return transform_as(t, TRANSFORM_TAPS);
+  case TRANSFORM_DATA: transform_as(t, TRANSFORM_DATA); break;
+  case TRANSFORM_FILTER: transform_as(t, TRANSFORM_FILTER); break;
+  case TRANSFORM_GRADIENT: transform_as(t, TRANSFORM_GRADIENT); break;
+  case TRANSFORM_OUTPUT: transform_as(t, TRANSFORM_OUTPUT); break;
+  default: transform_as(t, TRANSFORM_TAPS);
   }
 }

@@ -21,8 +21,6 @@
 #define NEAR 0.75
 #define FAR 1.5
 
-enum { MAX_POINTS = 6 };
-
 /* The order of values is 0, NEAR, -NEAR, FAR, -FAR, infinity. */
 INLINE double pair_point(int pair) { return pair ? FAR : NEAR; }
 
@@ -94,6 +92,38 @@ INLINE void points_to_terms(const vec *x, vec *out, int points, int terms, bool 
       const double factor = weight * power(p, j);
       const vec part = j % 2 ? odd : even;
       out[j] = started ? add_scaled(out[j], factor, part) : scaled(factor, part);
+    }
+  }
+}
+
+/* terms_to_points, for sizes that are not constants. */
+static void evaluate(const vec *x, vec *out, int points, int terms, bool weighted) {
+  UNROLLED for (int n = 2; n < MAX_POINTS; n++) {
+    if (terms == n && points == 4) terms_to_points(x, out, 4, n, weighted);
+    else if (terms == n) terms_to_points(x, out, 6, n, weighted);
+  }
+}
+
+/* Point p is rounded relative to its own size, which takes B[p][pixel] of each pixel and at most
+ * the largest G[p][tap] of the filter. Output i takes A[p][i] of that error. */
+static void leakage(int points, int taps, float shares[MAX_POINTS][MAX_POINTS]) {
+  const int outputs = points - taps + 1;
+  vec a[MAX_POINTS][MAX_POINTS], b[MAX_POINTS][MAX_POINTS], g[MAX_POINTS] = {0};
+  memset(shares, 0, MAX_POINTS * sizeof *shares);
+  shares[0][0] = points == 1;
+  if (points == 1) return;
+  for (int i = 0; i < points; i++) {
+    vec unit[MAX_POINTS] = {0}, column[MAX_POINTS] = {0};
+    unit[i] = vec_splat(1);
+    data_to_points(unit, b[i], points);
+    evaluate(unit, a[i], points, outputs, false);
+    evaluate(unit, column, points, taps, true);
+    for (int p = 0; p < points; p++) g[p] = vec_max(g[p], column[p] * column[p]);
+  }
+  for (int i = 0; i < outputs; i++) {
+    for (int pixel = 0; pixel < points; pixel++) {
+      for (int p = 0; p < points; p++)
+        shares[i][pixel] += (float)(a[i][p] * a[i][p] * g[p] * b[pixel][p] * b[pixel][p])[0];
     }
   }
 }

@@ -77,8 +77,8 @@ static void flush_sums(const mender *m) {
   memset(partial.data, 0, (size_t)(SIDE * SIDE * m->size));
 }
 
-/* PARTIAL += LEFT (or its transpose) times RIGHT. */
-static void add_product(mender *m, int64_t rows, int64_t columns, int64_t depth, bool transposed) {
+/* PARTIAL += the transpose of LEFT times RIGHT. */
+static void add_product(mender *m, int64_t rows, int64_t columns, int64_t depth) {
   const gemm_kernels *gemm = m->job->vectors->gemm;
   const int64_t row = SIDE * m->size;
   gemm->multiply(&(product){.a = m->scratch,
@@ -89,8 +89,8 @@ static void add_product(mender *m, int64_t rows, int64_t columns, int64_t depth,
                             .m = rows,
                             .n = columns,
                             .depth = depth,
-                            .a_row = transposed ? m->size : row,
-                            .a_step = transposed ? row : m->size,
+                            .a_row = m->size,
+                            .a_step = row,
                             .b_step = row,
                             .b_panel = 2 * gemm->lanes * m->size,
                             .c_row = row,
@@ -124,18 +124,6 @@ static void gather_under(const mender *m, const box *targets, const box *tap, in
   gather(j, m->operands, SOURCE, &left, &from);
 }
 
-static void sum_targets(mender *m, const box *targets, columns outputs) {
-  const grid taps = filter_grid(m->job, SIDE, 1);
-  start_sums(m);
-  for (int64_t i = 0; i < taps.total; i++) {
-    const box tap = grid_box(&taps, i);
-    const view right = buffer(m, RIGHT, tap.count);
-    gather_under(m, targets, &tap, outputs.first);
-    gather_filter(m->job, &m->operands->filter, &right, &tap, outputs);
-    add_product(m, volume_of(targets->count), outputs.count, tap.count[AXIS_INPUTS], false);
-  }
-}
-
 static void sum_weights(mender *m, const box *tap, columns outputs) {
   const grid blocks = pixel_grid(m->job, SIDE, SIDE, 1);
   start_sums(m);
@@ -145,12 +133,12 @@ static void sum_weights(mender *m, const box *tap, columns outputs) {
     const view right = buffer(m, RIGHT, targets.count);
     gather_under(m, &targets, tap, outputs.first);
     gather(m->job, m->operands, TARGET, &right, &from);
-    add_product(m, tap->count[AXIS_INPUTS], outputs.count, volume_of(targets.count), true);
+    add_product(m, tap->count[AXIS_INPUTS], outputs.count, volume_of(targets.count));
   }
 }
 
 static void mend(mender *m, const grid *pieces, const int64_t start[4], columns outputs,
-                 const view *tile, void (*sum)(mender *, const box *, columns)) {
+                 const view *tile) {
   for (int64_t i = 0; i < pieces->total; i++) {
     for (int64_t done = 0, count; done < outputs.count; done += count) {
       const int64_t left_in_group = m->job->outputs - (outputs.first + done) % m->job->outputs;
@@ -160,16 +148,10 @@ static void mend(mender *m, const grid *pieces, const int64_t start[4], columns 
       const view part = view_of(*tile, &within);
       if (all_finite(m, &part, within.count)) continue;
       for (int axis = 0; axis < 4; axis++) piece.start[axis] += start[axis];
-      sum(m, &piece, (columns){outputs.first + done, count});
+      sum_weights(m, &piece, (columns){outputs.first + done, count});
       replace_where_not_finite(m, &part, within.count);
     }
   }
-}
-
-void mend_targets(worker *w, int64_t scratch_at, const region *r, const view *tile) {
-  mender m = mender_of(w, scratch_at);
-  const grid pieces = grid_by_volume(r->count, SIDE);
-  mend(&m, &pieces, r->start, channels_in(r), tile, sum_targets);
 }
 
 void mend_weights(worker *w, int64_t scratch_at, const box *taps, columns outputs,
@@ -177,5 +159,5 @@ void mend_weights(worker *w, int64_t scratch_at, const box *taps, columns output
   mender m = mender_of(w, scratch_at);
   if (all_finite(&m, tile, region_of(taps, outputs).count)) return;
   const grid pieces = grid_with(taps->count, (int64_t[]){SIDE, 1, 1, 1});
-  mend(&m, &pieces, taps->start, outputs, tile, sum_weights);
+  mend(&m, &pieces, taps->start, outputs, tile);
 }

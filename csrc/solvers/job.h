@@ -96,8 +96,9 @@ typedef struct operands {
   view source, target, filter;
   view bias, residual, matrix; /* bias runs along AXIS_C, and matrix from AXIS_INPUTS to it */
   bool accumulate;
-  char *shared; /* scratch for all threads */
-  char *packed; /* the packed filter: in `shared`, or in a frozen form */
+  float concentration; /* of the filter, where Winograd must hide its errors; otherwise 0 */
+  char *shared;        /* scratch for all threads */
+  char *packed;        /* the packed filter: in `shared`, or in a frozen form */
 } operands;
 
 /* The slots of a pass: the two operands and the result, then those that are optional. */

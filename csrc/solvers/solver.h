@@ -72,13 +72,20 @@ struct plan {
   form_key form;
   int64_t lookahead_at, lookahead_lines;
   int phase_count;
-  phase phases[MAX_PHASES - 1]; /* the execution may add one */
+  phase phases[MAX_PHASES - 2]; /* the execution may add a first and a last */
 };
 
 typedef union any_plan {
   plan plan;
-  char bytes[2048];
+  char bytes[2560];
 } any_plan;
+
+/* What a pass runs. Winograd's tap solver needs a filter that passes filter_screen.h. */
+typedef struct route {
+  any_plan main;
+  any_plan fallback; /* its solver is NULL where the main plan takes any filter */
+  bool hides;        /* Winograd was not asked for, and so must not show */
+} route;
 
 #define PLAN_FITS(type) _Static_assert(sizeof(type) <= sizeof(any_plan), #type " is too large")
 

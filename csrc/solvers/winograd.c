@@ -1,9 +1,20 @@
 /* Sizes Winograd's tap nest: tiles, scratch, cost and tasks. */
 #include "cpu.h"
-#include "exact.h"
 #include "winograd_nest.h"
 
 enum { POINTS_H, POINTS_W, VECTORS, TILES, COLUMNS, DEPTH, IN_TASK };
+
+static void reserve_for_screen(winograd_plan *p) {
+  const job *j = &p->base.job;
+  const tile_block b = largest_block(&p->tiling);
+  const int64_t sources = volume_of(source_patches(j, &p->tiling, &b, (columns){0}).extent);
+  int64_t *total = &p->base.thread_bytes;
+  p->screened_at = reserve(total, sizeof(screened_block));
+  p->measured_at = reserve(total, sources * (int64_t)sizeof(magnitude));
+  p->doubtful_at = reserve(total, block_pixels(&p->tiling) * (int64_t)sizeof(block_pixel));
+  p->rows_at = reserve(total, b.per_slice * (int64_t)sizeof(int32_t));
+  p->plain_source_at = reserve(total, sources * plain_source_pitch(j));
+}
 
 /* Lays out all scratch afresh, for blocks of `tiles` and ranges of `columns`. */
 static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
@@ -30,11 +41,13 @@ static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
     reserve(&base->shared_bytes,
             base->packed_bytes = p->panels.total * p->chunks * p->filter_chunk);
   p->source_at = reserve(&base->thread_bytes, p->chunks * t->chunk_bytes);
-  p->sums_at = reserve(&base->thread_bytes, max64(t->planes * p->sums_plane, t->strip_bytes));
+  p->plain = plain_plan_of(j, block_pixels(t), p->columns.size, value[VECTORS]);
+  p->sums_at = reserve(&base->thread_bytes,
+                       max64(t->planes * p->sums_plane, max64(t->strip_bytes, p->plain.bytes)));
   p->taps_at = reserve(&base->thread_bytes, all_padded_taps(p) * tap_bytes(p));
   p->tile_at = reserve(&base->thread_bytes, block_pixels(&p->tiling) * p->sums_pitch);
   p->batch_at = reserve(&base->thread_bytes, t->entries * (int64_t)sizeof(offset_pair));
-  p->exact_at = exact_reserve(base);
+  reserve_for_screen(p);
   sink_reserve(base, &p->sink, block_pixels(&p->tiling), p->columns.size);
   prefetch_plan(base, false);
   return NULL;
@@ -112,6 +125,7 @@ static const char *prepare(plan *base) {
     else lay_out(p, tiles /= 2, p->columns.size);
   }
 
+  p->screen = tile_screen_of(j, &p->tiling, entries_together(&p->tiling) * p->tiling.chunk);
   base->form = (form_key){{-1, j->sum_type, panel, j->flipped, j->groups, p->tiling.chunk,
                            p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
   if (!p->in_task && p->tiling.blocks.total)

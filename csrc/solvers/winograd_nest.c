@@ -1,7 +1,5 @@
 #include "winograd_nest.h"
 
-#include "exact.h"
-
 static const winograd_plan *plan_of(const worker *w) { return (const winograd_plan *)w->plan; }
 
 /* ---- The filter --------------------------------------------------------- */
@@ -98,7 +96,7 @@ static void multiply(worker *w, int64_t task, const tile_block *b, columns outpu
   const job *j = &p->base.job;
   const tiling *t = &p->tiling;
   const int64_t size = size_of(j->sum_type), row = p->panels.size * size,
-                together = max64(MAX_DEPTH / t->chunk, 1);
+                together = entries_together(t);
   offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
   for (int64_t entry = 0; entry < t->entries; entry++)
     batch[entry] = (offset_pair){entry_offset(j, t, b, entry), entry * t->chunk * row};
@@ -129,8 +127,11 @@ static void multiply(worker *w, int64_t task, const tile_block *b, columns outpu
 
 /* ---- The target --------------------------------------------------------- */
 
-/* Returns whether every sum is finite. */
-static bool transform_sums(worker *w, const tile_block *b, const view *to, const int64_t pitch[4],
+static screened_block *screened(const worker *w) {
+  return (screened_block *)(w->scratch + plan_of(w)->screened_at);
+}
+
+static void transform_sums(worker *w, const tile_block *b, const view *to, const int64_t pitch[4],
                            int64_t channels, const fusion *fused) {
   const winograd_plan *p = plan_of(w);
   const job *j = &p->base.job;
@@ -138,21 +139,15 @@ static bool transform_sums(worker *w, const tile_block *b, const view *to, const
   transform call = transform_of(t, TRANSFORM_OUTPUT, channels, p->sums_plane);
   call.fusion = fused;
   for (int i = 0; i < 2; i++) call.to_stride[i] = pitch[AXIS_H + i] * to->stride[AXIS_H + i];
-  bool finite = true;
+  const doubts *found = &screened(w)->doubts;
   for (tile_walk at = {.index = -1}; next_tile(b, b->spans[AXIS_D], &at);) {
-    for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
-      const tile_axis *a = &t->axes[axis];
-      const int64_t first =
-          b->first[axis] + at.span[axis] * a->outputs * a->dilation + at.residue[axis];
-      call.keep[axis - AXIS_H] =
-          (int)clamp64(ceil_div(j->axes[axis].target - first, a->dilation), 0, a->outputs);
-    }
-    if (!call.keep[0] || !call.keep[1]) continue;
-    call.from = w->scratch + p->sums_at + at.index * p->sums_pitch;
+    const int64_t depth = at.span[AXIS_D], row = found->rows[at.index - depth * b->per_slice];
+    kept_outputs(j, t, b, &at, call.keep);
+    if (row < 0 || !call.keep[0] || !call.keep[1]) continue;
+    call.from = w->scratch + p->sums_at + (depth * found->kept + row) * p->sums_pitch;
     call.to = tile_in(to, t, &at, pitch);
-    finite &= j->vectors->transform(&call);
+    j->vectors->transform(&call);
   }
-  return finite;
 }
 
 static bool target_patch(const job *j, const patches *all, int64_t index, region *r,
@@ -173,18 +168,19 @@ static void store(worker *w, const sink *s, const tile_block *b, const patches *
                                         p->sums_pitch, size_of(j->sum_type));
   const int64_t *pitch = in_place ? all->dilation : b->residues;
   const columns outputs = channels_in(&all->region);
+  const screened_block *held = screened(w);
   fusion fused;
-  if (in_place && sink_fusion(s, outputs, true, &fused) &&
-      transform_sums(w, b, &to, pitch, outputs.count, &fused))
-    return;
-  /* What is not finite has to be mended before the epilogue. */
-  const bool finite = transform_sums(w, b, &to, pitch, outputs.count, NULL);
+  const bool fuses = in_place && !held->doubts.count && sink_fusion(s, outputs, true, &fused);
+  transform_sums(w, b, &to, pitch, outputs.count, fuses ? &fused : NULL);
+  if (fuses) return;
+  if (held->doubts.count)
+    sum_plainly(w, &p->plain, w->scratch + p->sums_at, &held->source, &held->doubts, outputs, &to,
+                pitch);
   for (int64_t i = 0; i < patch_count(all); i++) {
     region r;
     view tile = to;
     if (!target_patch(j, all, i, &r, in_place ? NULL : &tile)) continue;
     if (in_place) tile = sink_view(s, &r);
-    if (!finite) mend_targets(w, p->exact_at, &r, &tile);
     sink_store(s, &r, &tile);
   }
 }
@@ -213,20 +209,39 @@ static void prefetch_ahead(worker *w, const sink *s, int64_t task, const tile_bl
   prefetch_over(w, multiplies_of(p, b, (columns){0, targets->region.count[AXIS_C]}, j->inputs));
 }
 
+/* The strip borrows M's memory, which is idle until the products start. */
+static void load_block(worker *w, const tile_block *b, columns inputs) {
+  const winograd_plan *p = plan_of(w);
+  const job *j = &p->base.job;
+  magnitude *measured = (magnitude *)(w->scratch + p->measured_at);
+  transform_source(w, &p->tiling, b, inputs, w->scratch + p->sums_at, w->scratch + p->source_at,
+                   measured);
+  screened_block *held = screened(w);
+  doubts *found = &held->doubts;
+  found->pixels = (block_pixel *)(w->scratch + p->doubtful_at);
+  found->rows = (int32_t *)(w->scratch + p->rows_at);
+  screen_tiles(j, &p->tiling, &p->screen, b, measured, w->operands->concentration, found);
+  if (!found->count) return;
+  const patches all = source_patches(j, &p->tiling, b, inputs);
+  held->source =
+      open_patches(w, SOURCE, &all, w->scratch + p->plain_source_at, plain_source_pitch(j));
+  if (found->kept && found->kept < b->per_slice)
+    drop_tiles(j, &p->tiling, b, found->rows, found->kept, w->scratch + p->source_at);
+}
+
 static void run_range(worker *w, const sink *s, int64_t task) {
   const winograd_plan *p = plan_of(w);
   const int64_t source = task / p->columns.parts;
   const tile_block b = block_at(&p->tiling, task / p->columns.total);
   const columns outputs = grid_columns(&p->columns, task % p->columns.total);
   const patches targets = target_patches(&p->tiling, &b, outputs);
-  /* The strip borrows M's memory, which is idle until the products start. */
-  if (w->held != source)
-    transform_source(w, &p->tiling, &b, inputs_of_source(&p->base.job, source),
-                     w->scratch + p->sums_at, w->scratch + p->source_at);
+  if (w->held != source) load_block(w, &b, inputs_of_source(&p->base.job, source));
   w->held = source;
   if (prefetches(w) && !(p->in_task && filter_is_far(&p->base.job)))
     prefetch_ahead(w, s, task, &b, &targets);
-  multiply(w, task, &b, outputs);
+  tile_block rows = b;
+  rows.per_slice = screened(w)->doubts.kept, rows.count = rows.per_slice * b.spans[AXIS_D];
+  if (rows.count) multiply(w, task, &rows, outputs);
   store(w, s, &b, &targets);
 }
 

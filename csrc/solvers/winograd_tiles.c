@@ -193,6 +193,17 @@ bool next_tile(const tile_block *b, int64_t slices, tile_walk *at) {
   return ++at->span[AXIS_D] < slices;
 }
 
+void kept_outputs(const job *j, const tiling *t, const tile_block *b, const tile_walk *at,
+                  int kept[2]) {
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
+    const tile_axis *a = &t->axes[axis];
+    const int64_t first =
+        b->first[axis] + at->span[axis] * a->outputs * a->dilation + at->residue[axis];
+    kept[axis - AXIS_H] =
+        (int)clamp64(ceil_div(j->axes[axis].target - first, a->dilation), 0, a->outputs);
+  }
+}
+
 transform transform_of(const tiling *t, transform_kind kind, int64_t channels, int64_t plane) {
   transform call = {.kind = kind, .channels = channels};
   for (int i = 0; i < 2; i++) {
@@ -221,15 +232,49 @@ void transform_tiles(const job *j, const tiling *t, const tile_block *b, const t
       call.skip[i][1] =
           (int)clamp64(inputs[i] - ceil_div(from->end[axis] - first, pitch), 0, inputs[i]);
     }
-    if (at.span[AXIS_D] < from->first[AXIS_D] || at.span[AXIS_D] >= from->end[AXIS_D])
-      call.skip[0][0] = inputs[0];
+    if (!exists(from, AXIS_D, at.span[AXIS_D])) call.skip[0][0] = inputs[0];
     call.from = tile_in(&from->pixels, t, &at, from->pitch) + offset;
     j->vectors->transform(&call);
   }
 }
 
+/* Where the patches have gaps between them, a row comes in runs of some residues. */
+static void measure_row(const job *j, const patches *p, const tile_source *from, const char *row,
+                        magnitude *measured) {
+  const int64_t pitch = from->pitch[AXIS_W], stride = from->pixels.stride[AXIS_W],
+                run = pitch == p->residues[AXIS_W] ? p->extent[AXIS_W] : p->residues[AXIS_W];
+  for (int64_t done = 0, start = 0; done < p->extent[AXIS_W]; done += run, start += pitch) {
+    const int64_t first = max64(start, from->first[AXIS_W]),
+                  end = min64(start + run, from->end[AXIS_W]);
+    if (first >= end) continue;
+    j->vectors->measure(&(move){.from = row + first * stride,
+                                .rows = end - first,
+                                .cols = p->region.count[AXIS_C],
+                                .from_row = stride},
+                        measured + done + first - start);
+  }
+}
+
+static void measure_patches(const job *j, const patches *p, const tile_source *from,
+                            magnitude *measured) {
+  const int64_t *stride = from->pixels.stride, residues = p->residues[AXIS_H];
+  for (int64_t n = 0; n < p->extent[AXIS_N]; n++) {
+    for (int64_t d = 0; d < p->extent[AXIS_D]; d++) {
+      for (int64_t i = 0; i < p->extent[AXIS_H]; i++, measured += p->extent[AXIS_W]) {
+        const int64_t h =
+            residues == from->pitch[AXIS_H] ? i : i / residues * from->pitch[AXIS_H] + i % residues;
+        if (!exists(from, AXIS_D, d) || !exists(from, AXIS_H, h)) continue;
+        measure_row(j, p, from,
+                    from->pixels.data + n * stride[AXIS_N] + d * stride[AXIS_D] +
+                        h * stride[AXIS_H],
+                    measured);
+      }
+    }
+  }
+}
+
 void transform_source(worker *w, const tiling *t, const tile_block *b, columns channels,
-                      char *strip, char *transformed) {
+                      char *strip, char *transformed, magnitude *measured) {
   const job *j = &w->plan->job;
   const tile_axis *down = &t->axes[AXIS_H], *across = &t->axes[AXIS_W];
   for (int64_t done = 0, count; done < channels.count; done += count) {
@@ -237,6 +282,8 @@ void transform_source(worker *w, const tiling *t, const tile_block *b, columns c
     if (!reads_in_place(j, &w->operands->source, count)) count = min64(count, STRIP_CHANNELS);
     const patches p = source_patches(j, t, b, (columns){channels.first + done, count});
     const tile_source pixels = open_patches(w, SOURCE, &p, strip, strip_pitch(j, t));
+    if (measured && !done) memset(measured, 0, (size_t)volume_of(p.extent) * sizeof *measured);
+    if (measured) measure_patches(j, &p, &pixels, measured);
     transform call = transform_of(t, TRANSFORM_DATA, count, t->plane_bytes);
     call.to =
         transformed + done / t->chunk * t->chunk_bytes + done % t->chunk * size_of(j->sum_type);
@@ -245,6 +292,21 @@ void transform_source(worker *w, const tiling *t, const tile_block *b, columns c
       const int64_t shift[] = {piece / across->pieces * down->taps,
                                piece % across->pieces * across->taps};
       transform_tiles(j, t, b, &pixels, p.extent[AXIS_D], shift, call, t->pitch);
+    }
+  }
+}
+
+void drop_tiles(const job *j, const tiling *t, const tile_block *b, const int32_t *rows,
+                int64_t kept, char *transformed) {
+  const int64_t planes = ceil_div(j->inputs, t->chunk) * t->planes;
+  for (int64_t i = 0; i < planes * t->pieces; i++) {
+    char *piece = transformed + i / t->pieces * t->plane_bytes + i % t->pieces * t->piece_bytes;
+    for (int64_t slice = 0; slice < slices_of(j, b->spans[AXIS_D]); slice++) {
+      for (int64_t tile = 0; tile < b->per_slice; tile++) {
+        if (rows[tile] < 0) continue;
+        memmove(piece + (slice * kept + rows[tile]) * t->pitch,
+                piece + (slice * b->per_slice + tile) * t->pitch, (size_t)t->pitch);
+      }
     }
   }
 }

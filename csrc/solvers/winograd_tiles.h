@@ -85,6 +85,10 @@ typedef struct tile_source {
   int64_t first[4], end[4]; /* the pixels that exist, in the view's own indices */
 } tile_source;
 
+static inline bool exists(const tile_source *s, int axis, int64_t index) {
+  return index >= s->first[axis] && index < s->end[axis];
+}
+
 /* `data` has room for all patches side by side, with `pitch` bytes for each pixel. */
 tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch);
 
@@ -98,6 +102,10 @@ typedef struct tile_walk {
 
 /* `slices` is the number of depths to walk. Start from {.index = -1}. */
 bool next_tile(const tile_block *b, int64_t slices, tile_walk *at);
+
+/* How many of a tile's outputs the target has, along h and w. */
+void kept_outputs(const job *j, const tiling *t, const tile_block *b, const tile_walk *at,
+                  int kept[2]);
 
 /* A tile's first pixel in a view of the block, whose tiles take every `pitch`-th pixel. */
 static inline char *tile_in(const view *v, const tiling *t, const tile_walk *at,
@@ -120,9 +128,14 @@ void transform_tiles(const job *j, const tiling *t, const tile_block *b, const t
  * outputs as terms. */
 transform transform_of(const tiling *t, transform_kind kind, int64_t channels, int64_t plane);
 
-/* Fills the chunks of the transformed source, by way of a strip. */
+/* Fills the chunks of the transformed source, by way of a strip. `measured` is optional, and gets
+ * the magnitudes of the source patches, side by side. */
 void transform_source(worker *w, const tiling *t, const tile_block *b, columns channels,
-                      char *strip, char *transformed);
+                      char *strip, char *transformed, magnitude *measured);
+
+/* Closes up the transformed source, to the tiles of each depth that have one of `kept` rows. */
+void drop_tiles(const job *j, const tiling *t, const tile_block *b, const int32_t *rows,
+                int64_t kept, char *transformed);
 
 /* Where an entry's rows start within one plane. */
 int64_t entry_offset(const job *j, const tiling *t, const tile_block *b, int64_t entry);

@@ -65,7 +65,7 @@ static void accumulate(worker *w, const weight_work *work) {
   const tile_block b = block_at(t, work->block);
   const int64_t inputs = work->taps.count[AXIS_INPUTS], panel = p->weights.column_unit;
   transform_source(w, t, &b, source_channels(j, work->outputs, &work->taps),
-                   w->scratch + p->weights.strip_at, w->scratch + p->source_at);
+                   w->scratch + p->weights.strip_at, w->scratch + p->source_at, NULL);
   product call = {.batch = &(offset_pair){0, 0},
                   .count = 1,
                   .depth = b.count,

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from .. import __version__, _pyconv, _tuning_file
+from .._dtypes import BFLOAT16
 from .._machine import get_num_threads, isa_name
 from ._output import new_table, show, show_json
 
@@ -12,7 +13,8 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    cpu, default, obstacles = _pyconv.describe_cpu(), isa_name(None), _pyconv.isa_obstacles()
+    default = isa_name(None, BFLOAT16)  # first, so that a refusal of AMX is among the obstacles
+    cpu, obstacles = _pyconv.describe_cpu(), _pyconv.isa_obstacles()
     threads, file, status = get_num_threads(), _tuning_file.path(), _tuning_file.status()
     path = file and str(file)
     if args.json:

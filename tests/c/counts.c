@@ -33,7 +33,7 @@ static void count_slide(const lane_product *call, bool broadcast) {
 }
 static void skip_finish(const finish *f) { (void)f; }
 static void skip_total(const move *m, double *totals) { (void)m, (void)totals; }
-static bool skip_transform(const transform *t) { return t; }
+static void skip_transform(const transform *t) { (void)t; }
 static bool skip_all_finite(const move *m) { return m; }
 
 static const isa *counting_isa(void) {

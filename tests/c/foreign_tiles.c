@@ -2,6 +2,8 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "cpu.h"
 
@@ -23,7 +25,14 @@ void foreign_tiles_check(const isa *isa) {
   calls_on_tiles += !now.palette;
   CHECK(!now.palette || !memcmp(&now, &foreign, sizeof now), "the tiles were left configured");
 }
+
+bool tiles_are_permitted(void) {
+  const long get_permitted = 0x1022, tile_data = 18;
+  uint64_t features = 0;
+  return !syscall(SYS_arch_prctl, get_permitted, &features) && features >> tile_data & 1;
+}
 #else
+bool tiles_are_permitted(void) { return false; }
 void foreign_tiles_load(const isa *isa) { (void)isa; }
 void foreign_tiles_check(const isa *isa) { (void)isa; }
 #endif

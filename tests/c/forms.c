@@ -45,7 +45,7 @@ static void other_isa_case(const isa *own, int64_t k) {
                             .dilation = {1, 1}};
   describe_problem(own, &p, "after generic");
   const isa *generic;
-  if (!SUCCEEDS(isa_choose("generic", &generic))) return;
+  if (!SUCCEEDS(isa_choose("generic", PYCONV_FLOAT32, &generic))) return;
   trial t;
   trial_lay_out(&t, own, &p, PYCONV_FORWARD, LAYOUT_FIRST, LAYOUT_FIRST);
   trial_fill(&t, 0);

@@ -6,6 +6,7 @@
 
 #include "cpu.h"
 #include "foreign_tiles.h"
+#include "problem.h"
 #include "soft_tiles.h"
 #include "suites.h"
 
@@ -37,7 +38,7 @@ static struct {
 static const isa *isa_named(const char *name) {
   const bool soft = !strcmp(name, "soft_amx");
   const isa *found;
-  if (isa_choose(soft ? NULL : name, &found)) errx(2, "%s", pyconv_last_error());
+  if (isa_choose(soft ? NULL : name, PYCONV_BFLOAT16, &found)) errx(2, "%s", pyconv_last_error());
   if (!soft) return found;
   static gemm_kernels tiles;
   static isa on_soft_tiles;
@@ -46,8 +47,23 @@ static const isa *isa_named(const char *name) {
   return &on_soft_tiles;
 }
 
+/* Linux's permission for the tiles changes the whole process, so nothing but bfloat16 may ask. */
+static void test_tiles_on_demand(void) {
+  begin_case(0);
+  describe("tiles on demand");
+  pyconv_problem p = {PYCONV_FLOAT32, 1, 1, 1, 1, 1, {1}, {1}, {1}, {1}, .transposed = 0};
+  const bool listed = !pyconv_isa_obstacle("amx");
+  for (int turn = 0; turn < 2; turn++, p.dtype = PYCONV_BFLOAT16) {
+    pyconv_handle *handle;
+    if (SUCCEEDS(pyconv_handle_create(&p, NULL, &handle))) pyconv_handle_destroy(handle);
+    const bool asked = tiles_are_permitted() || cpu_tiles_refused();
+    CHECK(asked == (listed && turn), "after %s, asked is %d", dtype_name(p.dtype), asked);
+  }
+}
+
 /* Joins their names with commas, and says why the others are missing. */
 static void list_usable(char *list) {
+  test_tiles_on_demand();
   const char *name;
   for (int i = 0; (name = pyconv_isa_name(i)); i++) {
     const char *obstacle = pyconv_isa_obstacle(name);

@@ -341,6 +341,52 @@ static void finite_case(const vector_kernels *vectors, int64_t rows, int64_t col
   CHECK(vectors->all_finite(&m), "all_finite refused finite numbers");
 }
 
+static void measure_case(const vector_kernels *vectors, int64_t cols) {
+  const pyconv_dtype real = vectors->gemm->type;
+  const int64_t whole = round_up(cols, vectors->lanes);
+  const plane from = numbers(real, 3, whole, COLUMNS);
+  put(real, at(from, 2, between(0, cols - 1)), one_in(2) ? NAN : -INFINITY);
+  magnitude got[3] = {{0, 1}, {1e9, 1}}, exact[2] = {{0, 1}, {1e9, 1}};
+  for (int64_t i = 0; i < 3 * whole; i++) {
+    if (i % whole >= cols) put(real, at(from, i / whole, i % whole), 0);
+    if (i >= 2 * whole) continue;
+    const double value = get(real, at(from, i / whole, i % whole));
+    exact[i / whole].peak = fmax(exact[i / whole].peak, fabs(value));
+    exact[i / whole].energy += value * value;
+  }
+  const move m = move_between((plane){0}, from, 3, cols);
+  vectors->measure(&m, got);
+  for (int r = 0; r < 2; r++) {
+    CHECK(got[r].peak == exact[r].peak && fabs(got[r].energy / exact[r].energy - 1) < 1e-5,
+          "a pixel has peak %g and energy %g", got[r].peak, got[r].energy);
+  }
+  CHECK(isinf(got[2].energy), "what is not finite has energy %g", got[2].energy);
+}
+
+static void census_case(const vector_kernels *vectors, int64_t rows, int64_t cols, bool by_column) {
+  const pyconv_dtype real = vectors->gemm->type,
+                     type = real == PYCONV_FLOAT32 && one_in(3) ? PYCONV_BFLOAT16 : real;
+  const plane from = numbers(type, rows, cols, COLUMNS);
+  move m = move_between((plane){0}, from, rows, cols);
+  m.to_col = by_column, m.to_row = !by_column;
+  static census got, exact;
+  got = exact = (census){0};
+  put(type, at(from, 0, 0), 0), put(type, at(from, rows - 1, cols - 1), 0x1p-20);
+  for (int64_t i = 0; i < rows * cols; i++) {
+    const double w = get(type, at(from, i / cols, i % cols));
+    const int64_t sum = 1 + (by_column ? i % cols : i / cols);
+    exact.sizes[sum] += fabs(w), exact.squares[sum] += w * w, exact.nonzeros += w != 0;
+    exact.kinds |= (w < 0 ? NEGATIVE : 0) | POSITIVE | FRACTIONAL;
+  }
+  vectors->count_weights(&m, 1, &got);
+  CHECK(got.kinds == exact.kinds && got.nonzeros == exact.nonzeros, "the counts are wrong");
+  for (int i = 0; i < CENSUS_SUMS; i++) {
+    CHECK(fabs(got.sizes[i] - exact.sizes[i]) <= 1e-5 * exact.sizes[i] &&
+              fabs(got.squares[i] - exact.squares[i]) <= 1e-5 * exact.squares[i],
+          "sum %d is wrong", i);
+  }
+}
+
 void test_sweeps(const char *name, const vector_kernels *vectors) {
   for (int64_t extent = 1; extent <= LONGEST; extent++) {
     begin_case((uint64_t)extent);
@@ -348,6 +394,9 @@ void test_sweeps(const char *name, const vector_kernels *vectors) {
     total_case(vectors, between(1, 40), extent, COLUMNS);
     total_case(vectors, extent + PICK(0, 256), between(1, 3), ROWS);
     finite_case(vectors, between(1, 3), extent);
+    measure_case(vectors, extent);
+    census_case(vectors, between(1, 20), extent, true);
+    census_case(vectors, between(1, 3), extent + PICK(0, 300), false);
     CHECK(vectors->burn(extent) == (double)extent * vectors->burn(1) && vectors->burn(1) > 0,
           "burn's count does not grow with its rounds");
   }

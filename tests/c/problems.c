@@ -41,24 +41,30 @@ static void turn_knobs(const char *config, char *turned, size_t capacity) {
   }
 }
 
-static void run_every_plan(const trial *t) {
+static void run_every_plan_of(const trial *t, pyconv_algorithm algorithm) {
   pyconv_plan_info plans[64];
   int count = 0;
   pyconv_handle *handle;
-  if (!SUCCEEDS(trial_open(t, (pyconv_options){.threads = 1}, &handle))) return;
+  if (trial_open(t, (pyconv_options){.threads = 1, .algorithm = algorithm}, &handle)) return;
   SUCCEEDS(pyconv_list_plans(handle, t->pass, NULL, plans, COUNT_OF(plans), &count));
   pyconv_handle_destroy(handle);
   for (const pyconv_plan_info *p = plans; p < plans + min64(count, COUNT_OF(plans)); p++) {
     if (p->reason) continue;
     char turned[256];
-    pyconv_options options = {.threads = random_threads()};
+    pyconv_options options = {.threads = random_threads(), .algorithm = algorithm};
     options.config[t->pass] = p->config;
     CHECK(trial_run(t, options), "%s is listed, but refused: %s", p->config, pyconv_last_error());
-    trial_run_on_subnormals(t, p->config);
+    trial_run_on_subnormals(t, options);
     turn_knobs(p->config, turned, sizeof turned);
     options.config[t->pass] = turned;
     trial_run(t, options);
   }
+}
+
+/* Under 'auto', Winograd would be refused or fall back in some of these trials. */
+static void run_every_plan(const trial *t) {
+  run_every_plan_of(t, PYCONV_DIRECT);
+  run_every_plan_of(t, one_in(3) ? PYCONV_AUTO : PYCONV_WINOGRAD);
 }
 
 void test_solvers(const isa *isa, const settings *s) {

@@ -4,8 +4,6 @@
 #include "reference.h"
 #include "suites.h"
 
-enum { MAX_POINTS = 6 };
-
 /* ---- Fractions, in lowest terms ----------------------------------------- */
 
 typedef struct fraction {
@@ -195,14 +193,11 @@ static void transform_case(const vector_kernels *vectors, transform_kind kind, c
                   .activation = PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
   if (one_in(2)) fused.bias = tile_of(real, 1, 1, channels, (int64_t[2]){0}, &(int64_t){0});
   if (kind == TRANSFORM_OUTPUT && one_in(2)) t.fusion = &fused;
-  CHECK(vectors->transform(&t), "finite results were called not finite");
+  vectors->transform(&t);
   for (int i = 0; i < t.keep[0]; i++) {
     for (int j = 0; j < t.keep[1]; j++) check_line(&t, real, m, i, j, before, written);
   }
   CHECK(!memcmp(t.to, before, (size_t)bytes), "it wrote between the lines");
-  if (kind != TRANSFORM_OUTPUT) return;
-  put(real, from + between(0, channels - 1) * size_of(real), one_in(2) ? NAN : INFINITY);
-  CHECK(!vectors->transform(&t), "a result that is not finite went unnoticed");
 }
 
 void test_transforms(const char *name, const vector_kernels *vectors) {

@@ -257,9 +257,8 @@ static bool met_subnormal(void) {
 #endif
 }
 
-void trial_run_on_subnormals(const trial *t, const char *config) {
-  pyconv_options options = {.threads = 1};
-  options.config[t->pass] = config;
+void trial_run_on_subnormals(const trial *t, pyconv_options options) {
+  options.threads = 1;
   pyconv_handle *handle;
   size_t bytes = 0;
   if (!SUCCEEDS(trial_open(t, options, &handle))) return;

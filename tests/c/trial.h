@@ -53,4 +53,4 @@ void trial_verify(const trial *t);
 bool trial_run(const trial *t, pyconv_options options);
 
 /* Unused lanes must not come from stale scratch: subnormals are very slow on Intel cores. */
-void trial_run_on_subnormals(const trial *t, const char *config);
+void trial_run_on_subnormals(const trial *t, pyconv_options options);

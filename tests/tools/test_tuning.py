@@ -103,12 +103,15 @@ def test_entries_are_kept_apart(clock):
     assert [plans(problem, isa=isa) for problem, isa in others] == defaults
 
 
-@pytest.mark.parametrize(("channels", "allowed"), [(7, False), (8, True)])
-def test_few_channels_never_get_winograd(clock, channels, allowed):
+@pytest.mark.parametrize("channels", [7, 8])
+def test_a_stored_winograd_plan_does_not_show(clock, channels):
     clock(lambda config: 1 if config.startswith("winograd") else 2)
     problem = pyconv.Problem((1, 2 * channels, 24, 24), (32, channels, 3, 3), groups=2)
     winner = pyconv.tune(problem, "forward", budget=600)["forward"]
-    assert winner.startswith("winograd") == allowed
+    assert winner.startswith("winograd")
+    assert plans(problem)["forward"] == winner
+    x, w = np.ones(problem.input_shape, "f4"), np.ones(problem.weight_shape, "f4")
+    assert (pyconv.conv(x, w, groups=2) == 9 * channels).all()
     assert plans(problem, algorithm="direct")["forward"].partition(":")[0] != "winograd"
 
 
