@@ -77,8 +77,8 @@ class BuildKernels(build_ext):
 
 
 extension = Extension(
-    "pyconv._pyconv",
-    ["pyconv/_pyconv.pyx"],
+    "pyconv._native.extension",
+    ["pyconv/_native/extension.pyx"],
     include_dirs=["include", "csrc", numpy.get_include()],
     extra_compile_args=["-O2", "-g0"],
 )

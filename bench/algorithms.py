@@ -4,9 +4,9 @@ from argparse import Namespace
 
 import harness
 
-from pyconv._arguments import PASSES
-from pyconv._cli._comparison import Measured
-from pyconv._suite import Row
+from pyconv._cli.comparison import Measured
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES
 
 
 def measure(args: Namespace, row: Row) -> Measured:

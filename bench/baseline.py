@@ -14,9 +14,9 @@ from typing import Any
 import harness
 import numpy as np
 
-from pyconv._arguments import PASSES
-from pyconv._cli._comparison import Measured
-from pyconv._suite import Row
+from pyconv._cli.comparison import Measured
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES
 
 
 @cache

@@ -16,11 +16,11 @@ import harness
 from peers import Peers
 from random_rows import random_rows, spelled
 
-from pyconv._arguments import PASSES
-from pyconv._cli._comparison import Comparison, Measured, format_ratio, heading
-from pyconv._cli._options import DTYPES, positive_int
-from pyconv._cli._output import show
-from pyconv._suite import Row
+from pyconv._cli.comparison import Comparison, Measured, format_ratio, heading
+from pyconv._cli.options import DTYPES, positive_int
+from pyconv._cli.output import show
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES
 
 
 def write_suite(path: Path, rows: list[Row]) -> None:

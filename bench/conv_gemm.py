@@ -10,12 +10,12 @@ from argparse import Namespace
 import harness
 
 import pyconv
-from pyconv._cli._comparison import Comparison, Measured, Times
-from pyconv._cli._options import positive_int
-from pyconv._dtypes import Array
-from pyconv._reference import TOLERANCE, relative_error
-from pyconv._suite import Row
-from pyconv._workload import Workload, random_array
+from pyconv._cli.comparison import Comparison, Measured, Times
+from pyconv._cli.options import positive_int
+from pyconv._cli.suite import Row
+from pyconv._core.dtypes import Array
+from pyconv._tune.reference import TOLERANCE, relative_error
+from pyconv._tune.workload import Workload, random_array
 
 # Channels, image size, stride, and channels after the projection.
 BLOCKS = ((32, 112, 1, 16), (96, 112, 2, 24), (144, 56, 1, 24), (144, 56, 2, 32))

@@ -19,9 +19,9 @@ import torch
 import triton
 
 import pyconv.gpu
-from pyconv._arguments import PASSES
-from pyconv._suite import Row, read_suite
-from pyconv._text import printable
+from pyconv._cli.suite import Row, read_suite
+from pyconv._core.arguments import PASSES
+from pyconv._core.text import printable
 from pyconv.gpu._timing import device_seconds, event_seconds
 
 Call = Callable[[], torch.Tensor]

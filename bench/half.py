@@ -5,10 +5,10 @@ from argparse import Namespace
 
 import harness
 
-from pyconv._arguments import PASSES
-from pyconv._cli._comparison import Measured
-from pyconv._suite import Row
-from pyconv._workload import Workload
+from pyconv._cli.comparison import Measured
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES
+from pyconv._tune.workload import Workload
 
 
 def measure(args: Namespace, row: Row) -> Measured:

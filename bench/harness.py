@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pyconv._cli import _options
-from pyconv._cli._comparison import Comparison, Measured, Times, conditions, heading
-from pyconv._cli._output import exit_status, show
-from pyconv._machine import isa_name, thread_count
-from pyconv._suite import Row
-from pyconv._timing import Timed, medians
-from pyconv._workload import Workload
+from pyconv._cli import options
+from pyconv._cli.comparison import Comparison, Measured, Times, conditions, heading
+from pyconv._cli.output import exit_status, show
+from pyconv._cli.suite import Row
+from pyconv._cpu.machine import isa_name, thread_count
+from pyconv._tune.timing import Timed, medians
+from pyconv._tune.workload import Workload
 
 # What keeps oneDNN, ATen and MKL to the instructions that each of our ISAs may use.
 CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
@@ -34,10 +34,10 @@ def new_parser(
     """A script that names default suites also gets the options that choose rows."""
     parser = ArgumentParser(description=description, formatter_class=RawDescriptionHelpFormatter)
     if suites:
-        _options.add_rows(parser, *suites)
-    _options.add_machine(parser, "for pyconv, and as a cap on its peers")
-    _options.add_algorithm(parser, algorithm)
-    _options.add_budget(parser, budget, "comparison")
+        options.add_rows(parser, *suites)
+    options.add_machine(parser, "for pyconv, and as a cap on its peers")
+    options.add_algorithm(parser, algorithm)
+    options.add_budget(parser, budget, "comparison")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     return parser
 
@@ -90,7 +90,7 @@ def report(args: Namespace, comparison: Comparison) -> Comparison:
 
 
 def compare_suites(args: Namespace, measure: Callable[[Row], Measured]) -> None:
-    suites = _options.chosen_suites(args).items()
+    suites = options.chosen_suites(args).items()
     save(args, [report(args, Comparison.measured(*suite, measure)) for suite in suites])
 
 

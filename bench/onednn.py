@@ -13,10 +13,10 @@ from types import ModuleType
 
 import pybind11
 
-from pyconv._arguments import Pass
-from pyconv._dtypes import Array
-from pyconv._timing import medians
-from pyconv._workload import Workload
+from pyconv._core.arguments import Pass
+from pyconv._core.dtypes import Array
+from pyconv._tune.timing import medians
+from pyconv._tune.workload import Workload
 
 SOURCE = Path(__file__).resolve().with_suffix(".cpp")
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from harness import both_orders, restart_with, versus
 
-from pyconv._arguments import PASSES, Pass
-from pyconv._cli._comparison import Measured, Times
-from pyconv._dtypes import Array
-from pyconv._reference import TOLERANCE, relative_error
-from pyconv._suite import Row
-from pyconv._text import printable
-from pyconv._timing import copy_bandwidth, fma_loop
-from pyconv._workload import Workload
+from pyconv._cli.comparison import Measured, Times
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES, Pass
+from pyconv._core.dtypes import Array
+from pyconv._core.text import printable
+from pyconv._tune.reference import TOLERANCE, relative_error
+from pyconv._tune.timing import copy_bandwidth, fma_loop
+from pyconv._tune.workload import Workload
 
 PEERS = ("torch-nhwc", "torch-nchw", "onednn", "limit")
 
@@ -72,7 +72,7 @@ class Peers:
 
     def pytorch(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
         """Functions on both sides: each allocates its result and packs its weights."""
-        from pyconv._cli._pytorch import PyTorchPass
+        from pyconv._cli.pytorch import PyTorchPass
 
         column = "PyTorch NHWC" if workload.channels_last else "PyTorch NCHW"
         ours = workload.function(pass_, **self.args.how)

@@ -9,7 +9,7 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pyconv._text import printable
+from pyconv._core.text import printable
 
 COLOURS = {"PyTorch NCHW": "#e69f00", "PyTorch NHWC": "#d55e00", "oneDNN": "#0072b2"}
 

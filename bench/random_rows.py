@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 
-from pyconv._suite import Row
+from pyconv._cli.suite import Row
 
 WIDE = (16, 24, 32, 40, 48, 64, 72, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024)
 KINDS = ("dense", "pointwise", "depthwise", "grouped", "stem", "head", "filter", "patch")

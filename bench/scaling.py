@@ -4,11 +4,11 @@ from argparse import Namespace
 
 import harness
 
-from pyconv._arguments import PASSES
-from pyconv._cli._comparison import Measured, Times
-from pyconv._suite import Row
-from pyconv._timing import fma_loop, medians
-from pyconv._workload import Workload
+from pyconv._cli.comparison import Measured, Times
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES
+from pyconv._tune.timing import fma_loop, medians
+from pyconv._tune.workload import Workload
 
 
 def measure(args: Namespace, row: Row) -> Measured:

@@ -14,11 +14,11 @@ import baseline
 import harness
 import numpy as np
 
-from pyconv._arguments import Pass
-from pyconv._cli._comparison import Comparison, Measured
-from pyconv._dtypes import Array
-from pyconv._suite import Row
-from pyconv._workload import Workload
+from pyconv._cli.comparison import Comparison, Measured
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import Pass
+from pyconv._core.dtypes import Array
+from pyconv._tune.workload import Workload
 
 PASSES: tuple[Pass, ...] = ("forward", "backward_data")
 RANDOM = np.random.default_rng(0)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 import pyconv
-from pyconv._cli._comparison import heading
-from pyconv._cli._output import show
+from pyconv._cli.comparison import heading
+from pyconv._cli.output import show
 
 CALLS = 200  # between two readings of the clock
 

@@ -8,13 +8,13 @@ from argparse import Namespace
 
 import harness
 
-from pyconv._arguments import PASSES
-from pyconv._cli._comparison import Measured
-from pyconv._cli._options import seconds
-from pyconv._cli._output import show
-from pyconv._search import Search
-from pyconv._suite import Row
-from pyconv._workload import Workload
+from pyconv._cli.comparison import Measured
+from pyconv._cli.options import seconds
+from pyconv._cli.output import show
+from pyconv._cli.suite import Row
+from pyconv._core.arguments import PASSES
+from pyconv._tune.search import Search
+from pyconv._tune.workload import Workload
 
 
 def measure(args: Namespace, row: Row) -> Measured:

@@ -1,19 +1,9 @@
 """Convolution for deep learning on CPUs, forward and backward."""
 
-try:
-    from ._pyconv import MAX_THREADS as _MAX_THREADS  # noqa: F401
-except ModuleNotFoundError as _error:
-    if _error.name != f"{__name__}._pyconv":
-        raise
-    raise ImportError(
-        f"pyconv's compiled extension is not in {__path__[0]}. If that is a source folder, it "
-        "hides any installed pyconv: start Python in another folder, or build the extension in "
-        "place with `pip install -e .`"
-    ) from None
-
-from ._description import Problem
-from ._frozen import Frozen, freeze
-from ._functional import (
+from . import _native, _old_pickles  # noqa: F401 (the first explains a missing extension)
+from ._core.problem import Problem
+from ._cpu.frozen import Frozen, freeze
+from ._cpu.functional import (
     conv,
     conv_backward,
     conv_backward_bias,
@@ -22,17 +12,17 @@ from ._functional import (
     conv_gemm,
     conv_transpose,
 )
-from ._handle import Handle
-from ._machine import (
+from ._cpu.handle import Handle
+from ._cpu.machine import (
     available_isas,
     get_num_threads,
     release_memory,
     set_flush_subnormals,
     set_num_threads,
 )
-from ._reorder import reorder, vnni_transpose
-from ._solvers import Solver, solvers
-from ._tuning import tune
+from ._cpu.reorder import reorder, vnni_transpose
+from ._cpu.solvers import Solver, solvers
+from ._tune.tuning import tune
 
 __version__ = "0.1.0"
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._text import printable
-from . import _bench, _info, _tune, _verify
-from ._output import exit_status
+from .._core.text import printable
+from . import bench, info, tune, verify
+from .output import exit_status
 
-_COMMANDS = {"info": _info, "bench": _bench, "verify": _verify, "tune": _tune}
+_COMMANDS = {"info": info, "bench": bench, "verify": verify, "tune": tune}
 
 
 class _Parser(ArgumentParser):

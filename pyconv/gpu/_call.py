@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._signature import SIGNATURES, remember
+from .._cpu.signature import SIGNATURES, remember
 from ._integers import needs_exact_sums, sum_on_cpu
 from ._launch import Plan, Tensors
 from ._signature import DTYPES, Signature, check_dtype, signature_of

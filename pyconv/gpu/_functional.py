@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import Activation, Padding, PerAxis
+from .._core.arguments import Activation, Padding, PerAxis
 from ._call import call
 
 

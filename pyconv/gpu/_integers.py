@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from .._arguments import PASSES
-from .._call import Call
-from .._dtypes import BFLOAT16, Array
+from .._core.arguments import PASSES
+from .._core.dtypes import BFLOAT16, Array
+from .._cpu.call import Call
 from ._launch import Tensors
 from ._signature import DTYPES, Described
 

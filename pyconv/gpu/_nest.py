@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 import torch
 
-from .._geometry import Geometry
-from .._layout import Layout
+from .._core.geometry import Geometry
+from .._core.layout import Layout
 
 Triple = tuple[int, ...]  # depth, height, width
 Digits = tuple[tuple[int, int], ...]  # of a mixed-radix index: (size, stride), outermost first

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import _tuning_file
-from .._arguments import as_choice, as_shape, as_text
-from .._dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from .._geometry import Geometry, Options, Shaped, geometry_of
-from .._layout import dense_strides, is_channels_last, memory_order
+from .._core.arguments import as_choice, as_shape, as_text
+from .._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from .._core.geometry import Geometry, Options, Shaped, geometry_of
+from .._core.layout import dense_strides, is_channels_last, memory_order
+from .._cpu import tuning_file
 from ._choice import default_config
 from ._config import Config, parse_config
 from ._interpreter import INTERPRETED
@@ -138,7 +138,7 @@ def _config(nest: Nest, chip: Chip, key: tuple[str, str, str], forced: object) -
             raise ValueError(f"config is {forced!r}, which cannot run this {nest.pass_} on a GPU")
         return config
     # A stored config may be from a newer pyconv.
-    tuned = parse_config(_tuning_file.lookup(*key).get(nest.pass_, ""))
+    tuned = parse_config(tuning_file.lookup(*key).get(nest.pass_, ""))
     return tuned if tuned and can_run(nest, tuned) else default_config(nest, chip)
 
 
@@ -191,7 +191,7 @@ def signature_of(
     float32_matrix = "matrix" in tensors and tensors["matrix"].dtype == torch.float32
     nest = nest_of(g, pass_, first.dtype, tf32, bool(accumulate), operands, float32_matrix)
     chip = chip_of(device)
-    problem = _tuning_file.problem_key(g, is_channels_last(model, order))
+    problem = tuning_file.problem_key(g, is_channels_last(model, order))
     key = chip.name, "triton_tf32" if tf32 else "triton", problem
     plan = plan_of(nest, _config(nest, chip, key, config), chip) if nest.pixels else None
     return Signature(g, nest, plan, out, roles, _spare_lanes(g, slots["out"], device), key)

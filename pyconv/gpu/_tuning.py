@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import torch
 from triton.runtime.errors import OutOfResources
 
-from .. import _tuning_file
-from .._description import Problem, geometry_in
-from .._geometry import Geometry, Options
-from .._signature import SIGNATURES
+from .._core.geometry import Geometry, Options
+from .._core.problem import Problem, geometry_in
+from .._cpu import tuning_file
+from .._cpu.signature import SIGNATURES
 from ._call import run, signature_for
 from ._choice import candidates
 from ._config import Config
@@ -68,7 +68,7 @@ def _tune_pass(problem: Problem, pass_: str, budget: float, channels_last: bool)
     how = (None, False, "auto", None)
     signature = signature_for(pass_, tensors, g.shape_of(result), (*how, *options))
     config = str(_fastest(signature, tensors, budget))
-    _tuning_file.store(*signature.tuning_key, pass_, config)
+    tuning_file.store(*signature.tuning_key, pass_, config)
     SIGNATURES.clear()
     return config
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from .._arguments import ALGORITHMS, as_choice
+from .._core.arguments import ALGORITHMS, as_choice
 from ._modules import COUNTERPARTS, Converted, converted_class, original_class
 
 Model = TypeVar("Model", bound=nn.Module)

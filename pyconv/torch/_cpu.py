@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, per_axis
-from .._engine import make_engine, stand_ins
-from .._geometry import SLOTS, Geometry, Options, Shaped, geometry_of
-from .._layout import is_channels_last, memory_order
-from .._pyconv import Engine, Launch, options_key
-from .._signature import SIGNATURES, remember
+from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, per_axis
+from .._core.geometry import SLOTS, Geometry, Options, Shaped, geometry_of
+from .._core.layout import is_channels_last, memory_order
+from .._cpu.engine import make_engine, stand_ins
+from .._cpu.signature import SIGNATURES, remember
+from .._native import Engine, Launch, options_key
 from ._aten import Gradients, Settings
 from ._memory import DTYPES, allocator, readable
 from ._ops import library

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from .._dtypes import SUPPORTED
+from .._core.dtypes import SUPPORTED
 
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in SUPPORTED}
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT
+from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT
 from . import _aten, _private
 from ._aten import Settings
 

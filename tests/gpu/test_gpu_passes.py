@@ -17,7 +17,7 @@ from gpu_checks import (
     type_name,
 )
 
-from pyconv._suite import read_suite
+from pyconv._cli.suite import read_suite
 
 KINDS = {
     "dense": ((2, 32, 6, 5), (40, 32, 3, 3), {"padding": 1}),

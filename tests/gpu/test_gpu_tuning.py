@@ -3,8 +3,8 @@ import reference
 from gpu_checks import INTERPRETED, assert_close, exact, gpu, random, real_gpu, torch
 
 import pyconv
-from pyconv import _tuning_file
-from pyconv._signature import SIGNATURES
+from pyconv._cpu import tuning_file
+from pyconv._cpu.signature import SIGNATURES
 from pyconv.gpu._call import signature_for
 from pyconv.gpu._choice import candidates
 from pyconv.gpu._launch import chip_of
@@ -35,7 +35,7 @@ def test_every_candidate_is_right(groups):
 def test_stored_config(stored, used, tmp_path, monkeypatch):
     monkeypatch.setenv("PYCONV_TUNING_FILE", str(tmp_path / "tuning.json"))
     x, w = random(1, 5, 50), random(7, 5, 2)
-    _tuning_file.store(*signature(x, w).tuning_key, "forward", stored)
+    tuning_file.store(*signature(x, w).tuning_key, "forward", stored)
     SIGNATURES.clear()
     assert (signature(x, w).plan.launches[-1].warps == 2) == used
     assert_close(gpu.conv(x, w), reference.conv(exact(x), exact(w)))
@@ -47,7 +47,7 @@ def test_tune_stores_under_the_key_that_calls_look_up(tmp_path, monkeypatch):
     x, w = random(8, 32, 20, 20, dtype=torch.float16), random(32, 32, 3, 3, dtype=torch.float16)
     winners = pyconv.tune(pyconv.Problem(x.shape, w.shape, "float16"), device="cuda", budget=3)
     assert len(winners) == 3
-    assert _tuning_file.lookup(*signature(x, w).tuning_key) == winners
+    assert tuning_file.lookup(*signature(x, w).tuning_key) == winners
     assert_close(gpu.conv(x, w), reference.conv(exact(x), exact(w)))
 
 

@@ -2,16 +2,17 @@
 
 import json
 import pickle
+import pickletools
 import re
 
 import numpy as np
 import pytest
 import reference
 from stored import samples
-from support import PASSES, assert_same_bits, nans, noise
+from support import PASSES, assert_same_bits, nans, noise, run_python
 
 import pyconv
-from pyconv._pyconv import describe_cpu
+from pyconv._native import describe_cpu
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -96,3 +97,16 @@ def test_solvers():
         config = {"forward": solver.config}
         handle = pyconv.Handle(samples.TUNED["direct"], isa="generic", config=config)
         assert plans(handle)["forward"] == meaning(solver.config)
+
+
+@pytest.mark.parametrize("name", ["problems", "frozen", "solvers"])
+def test_new_pickles_name_only_public_paths(name):
+    again = pickle.dumps(load(name))
+    texts = {text for _, text, _ in pickletools.genops(again) if isinstance(text, str)}
+    assert {text for text in texts if text.startswith("pyconv")} == {"pyconv"}
+    assert list(map(type, pickle.loads(again))) == list(map(type, load(name)))
+
+
+def test_a_pickle_opens_before_pyconv_is_imported():
+    program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')))"
+    assert "pyconv.Frozen" in run_python("-c", program, samples.RELEASED / "frozen.pickle")

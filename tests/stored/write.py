@@ -11,21 +11,21 @@ from stored import models, samples
 
 import pyconv
 import pyconv.torch
-from pyconv import _tuning_file
-from pyconv._arguments import PASSES
+from pyconv._core.arguments import PASSES
+from pyconv._cpu import tuning_file
 
 
 def write_plans():
     """Each has a quarter of its solver's default block, so that it shows when it is used."""
     for name, problem in samples.TUNED.items():
-        key = _tuning_file.problem_key(problem._geometry, problem.layout == "NHWC")
+        key = tuning_file.problem_key(problem._geometry, problem.layout == "NHWC")
         for isa in pyconv.available_isas():
             for pass_ in PASSES:
                 for solver in pyconv.solvers(problem, pass_, isa=isa):
                     if solver.name == name and solver.config:
                         block = r"(?:(?<=pixels=)|(?<=tiles=))\d+"
                         config = re.sub(block, lambda size: str(int(size[0]) // 4), solver.config)
-                        _tuning_file.store(_tuning_file.cpu_model(), isa, key, pass_, config)
+                        tuning_file.store(tuning_file.cpu_model(), isa, key, pass_, config)
 
 
 def converted_models():

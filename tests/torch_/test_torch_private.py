@@ -36,7 +36,7 @@ def check_without(name):
     sys.modules["pyconv.torch._ops"].library._destroy()
     for module in [each for each in sys.modules if each.startswith("pyconv.torch")]:
         del sys.modules[module]
-    pyconv._signature.SIGNATURES.clear()
+    pyconv._cpu.signature.SIGNATURES.clear()
     resolve = pkgutil.resolve_name
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pkgutil, "resolve_name", lambda n: resolve(n + "_gone" * n.startswith(name)))

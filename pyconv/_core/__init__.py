@@ -1,0 +1,1 @@
+"""Geometry, layouts, types and Problem: what every back end and front end shares."""

@@ -1,0 +1,118 @@
+"""One function call: converting its inputs, allocating its results, and running it."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._core.arguments import FORWARD, as_array
+from .._core.dtypes import FLOAT64, Array, DType, store_rounded
+from .._core.geometry import Geometry, Options
+from .engine import REQUIRED
+from .frozen import Frozen, thaw
+from .integers import product_bits, value_bits, wide_sums
+from .signature import OPERAND_SLOTS, OUTS, SIGNATURES, Signature, remember, signature_of
+
+_OVERLAP_EFFORT = 100_000  # steps after which a search gives up, so that no strides can stall it
+
+
+def as_operand(name: str, value: Any) -> Array | Frozen:
+    if isinstance(value, Frozen) and name == "w":
+        return value
+    if name in OUTS and not isinstance(value, np.ndarray):
+        raise TypeError(f"{name} must be a NumPy array, got {type(value).__name__}")
+    return as_array(name, value)
+
+
+def check_apart(name: str, result: Array, others: dict[str, Any]) -> None:
+    """For results that C does not see together with these arrays."""
+    for other_name, other in others.items():
+        if other_name == name or not isinstance(other, np.ndarray):
+            continue
+        in_place = (
+            other_name == "residual" and other.__array_interface__ == result.__array_interface__
+        )
+        if not in_place and np.shares_memory(result, other):
+            raise ValueError(f"{name} overlaps {other_name} in memory; a result needs its own")
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """Two elements that meet can be moved together, until they are at 0 on the axes where they
+    agree, and one is at 0 on the first axis where they differ."""
+    for axis in range(array.ndim):
+        agreed = (slice(1),) * axis
+        first, later = array[*agreed, :1], array[*agreed, 1:]
+        if np.may_share_memory(first, later, _OVERLAP_EFFORT):  # type: ignore[arg-type]
+            return True
+    return False
+
+
+class Call(_native.BaseCall):
+    """Everything is checked when it is made, and nothing is written until it runs.
+
+    The compiled base binds the arrays that C can use as they are, and asks here about the rest.
+    """
+
+    __slots__ = ()
+
+    signatures = SIGNATURES
+    as_operand = staticmethod(as_operand)
+    store = staticmethod(store_rounded)
+
+    def new_signature(self, key: bytes | None, pass_: int, *settings: Any) -> Signature:
+        signature = signature_of(pass_, self.arrays, *settings)
+        if key is not None:
+            remember(key, signature)
+        return signature
+
+    def converted(self, name: str, dtype: DType, form_key: object) -> Array:
+        """What to bind for an input that is frozen, unaligned or of another type."""
+        array = self.arrays[name]
+        if isinstance(array, Frozen):
+            array, self.forms = thaw(array, dtype, form_key)
+            return array
+        for out in self.arrays.keys() & OUTS:
+            check_apart(out, self.arrays[out], {name: array})
+        return np.array(array, dtype)
+
+    def substitute(self, name: str, out: Array, dtype: DType) -> Array:
+        """What to write in place of a result that C cannot, and then store in it."""
+        out = self.arrays.get(name, out)  # without its subclass
+        if not out.flags.writeable:
+            raise ValueError(f"{name} is read-only, but must be writeable")
+        if _overlaps_itself(out):
+            raise ValueError(
+                f"{name} has elements that overlap each other, as a broadcast array does; a result "
+                "needs memory for each"
+            )
+        check_apart(name, out, self.arrays)
+        return np.array(out, dtype) if self.accumulate else np.zeros_like(out, dtype)
+
+    def bind_wide_sums(
+        self, g: Geometry, pass_: int, shape: Any, threads: Any, options: tuple[Any, ...]
+    ) -> None:
+        """Where the values are too large for float64, makes the exact sums beforehand. C then adds
+        them to a convolution of zeros, and does the rest of the pass as ever."""
+        names = [name for name in OPERAND_SLOTS if name in self.arrays]
+        operands = [np.asarray(self.arrays[name]) for name in names]
+        bits = product_bits(g, pass_, FLOAT64)
+        if sum(map(value_bits, operands)) <= bits:
+            return
+        bare = Options(*options[3:])._replace(channels=(g.c, g.k), activation=None)
+        settings = (shape, (None,), False, threads, (options[0], "direct", None, *bare))
+
+        def convolve(*digits: Array) -> Array:
+            return Call(pass_, dict(zip(names, digits, strict=True)), *settings).run()[0]
+
+        (out,) = self.results
+        sums = wide_sums(convolve, operands, bits, out.dtype.newbyteorder("="))
+        zeros = np.broadcast_to(0.0, operands[0].shape)
+        if pass_ == FORWARD:
+            if "residual" in self.arrays:
+                sums += self.converted("residual", FLOAT64, None)
+            self.bindings.append((g.port("residual"), sums))
+        else:
+            sums += self.substitute("out", out, FLOAT64)
+            self.bindings.append((g.port(REQUIRED[pass_][-1]), sums))
+            self.copy_back, self.accumulate = ((out, sums),), True
+        self.bindings.append((g.port(OPERAND_SLOTS[names[0]]), zeros))

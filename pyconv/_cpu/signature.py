@@ -1,0 +1,203 @@
+"""What a function call does, as far as that follows from shapes, types and options.
+
+Working it out takes far longer than a small convolution, so it is done once and cached.
+"""
+
+import dataclasses
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .. import _native
+from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, as_shape
+from .._core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    as_dtype,
+    check_real,
+    check_result_type,
+    is_integer,
+    operand_type,
+    sum_type,
+)
+from .._core.geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
+from .._core.layout import dense_strides, is_channels_last, memory_order
+from .engine import make_engine
+from .frozen import form_key
+from .integers import product_bits, type_bits
+from .machine import thread_count
+
+# The slot of each argument.
+_SLOT_OF = {
+    FORWARD: {
+        "x": "input",
+        "w": "weight",
+        "bias": "bias",
+        "residual": "residual",
+        "matrix": "matrix",
+        "out": "output",
+    },
+    BACKWARD_DATA: {"dy": "grad_output", "w": "weight", "out": "grad_input"},
+    BACKWARD_WEIGHT: {
+        "x": "input",
+        "dy": "grad_output",
+        "out": "grad_weight",
+        "bias out": "grad_bias",
+    },
+    BACKWARD_BIAS: {"dy": "grad_output", "out": "grad_bias"},
+}
+OPERAND_SLOTS = {"x": "input", "w": "weight", "dy": "grad_output"}
+OUTS = ("out", "bias out")
+# About a microsecond's work: no second thread can help, and asking for the default costs a syscall.
+_TINY_MULTIPLIES = 2**14
+
+
+class Input(NamedTuple):
+    name: str
+    port: _native.Port
+    dtype: DType  # that it must be converted to
+
+
+class Result(NamedTuple):
+    name: str
+    port: _native.Port
+    dtype: DType
+    written: DType  # by C. If it is another, the result is rounded from it
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # of a new array
+
+
+class Signature(NamedTuple):
+    engine_for: Callable[[int], _native.Engine]  # a thread count
+    threads: int | None  # None for the default, which may change between calls
+    inputs: tuple[Input, ...]
+    results: tuple[Result, ...]
+    form_key: object
+    wide: Geometry | None  # if the operands are integers whose sums float64 may not hold
+
+
+# By a key that _native.BaseCall makes; pyconv.torch and pyconv.gpu keep theirs here too, so that
+# tuning drops them all. Each takes a few kilobytes, whatever the problem's size.
+SIGNATURES: dict[object, Any] = {}
+MAX_SIGNATURES = 2048
+
+
+def remember(key: object, signature: object) -> None:
+    if len(SIGNATURES) >= MAX_SIGNATURES:
+        SIGNATURES.clear()
+    SIGNATURES[key] = signature
+
+
+def _result_type(name: str, out: DType | None, out_dtype: Any) -> DType | None:
+    asked = None if out_dtype is None else as_dtype("out_dtype", out_dtype)
+    given = None if out is None else as_dtype(f"the dtype of {name}", out)
+    if asked is not None and given is not None and asked != given:
+        raise TypeError(f"out_dtype is {asked}, but {name} has dtype {given}")
+    return given if asked is None else asked
+
+
+def _geometry(
+    pass_: int, arrays: dict[str, Shaped], shape: Any, dtype: DType, options: Options
+) -> Geometry:
+    """`shape` is that of the gradient which a backward pass makes, where it is known."""
+    if pass_ == BACKWARD_BIAS:
+        return bias_geometry(arrays["dy"], dtype, options, arrays.get("out"))
+    x = arrays.get("x") or Shaped("input_shape", as_shape("input_shape", shape))
+    w = arrays.get("w") or Shaped("weight_shape", as_shape("weight_shape", shape))
+    others = {
+        _SLOT_OF[pass_][name]: array for name, array in arrays.items() if name not in ("x", "w")
+    }
+    return geometry_of(x, w, dtype, options, others)
+
+
+def _threads_for(g: Geometry, threads: Any) -> int | None:
+    if threads is not None:
+        return thread_count(threads)
+    pixels = g.n * max(math.prod(g.input), math.prod(g.output))
+    weights = math.prod(g.sizes_of("weight")) + g.k * g.matrix_columns
+    return 1 if max(pixels, 1) * weights < _TINY_MULTIPLIES else None
+
+
+def signature_of(
+    pass_: int,
+    arguments: dict[str, Any],
+    model: Array,
+    shape: Any,
+    out_dtypes: tuple[Any, ...],
+    threads: Any,
+    isa: Any,
+    algorithm: Any,
+    config: Any,
+    *options: Any,
+) -> Signature:
+    """There is a result for each of `out_dtypes`, and a new one lies in memory like `model`."""
+    types = {name: array.dtype for name, array in arguments.items()}
+    names = OUTS[: len(out_dtypes)]
+    for name in types.keys() - {*names}:
+        check_real(name, types[name])
+    asked = [
+        _result_type(name, types.get(name), each)
+        for name, each in zip(names, out_dtypes, strict=True)
+    ]
+    operands = {name: types[name] for name in OPERAND_SLOTS if name in types}
+    dtype = operand_type(operands, asked[0])
+    arrays = {name: Shaped(name, array.shape) for name, array in arguments.items()}
+    geometry = _geometry(pass_, arrays, shape, dtype, Options(*options))
+    slots = _SLOT_OF[pass_]
+
+    integers = [each for each in operands.values() if is_integer(each)]
+    if integers and config is None and isinstance(algorithm, str) and algorithm == "auto":
+        algorithm = "direct"
+    wide = None
+    if len(integers) == len(operands):
+        bits, alone = type_bits(integers), len(types) == len(operands)
+        if bits > product_bits(geometry, pass_, FLOAT64):
+            wide = geometry
+        elif alone and FLOAT64 not in asked and bits <= product_bits(geometry, pass_, FLOAT32):
+            dtype = FLOAT32  # as exact, in half the time and memory
+            geometry = dataclasses.replace(geometry, dtype=dtype)
+
+    same_layouts = geometry.x_layout == geometry.y_layout
+    order = (
+        memory_order(geometry.x_layout, model.shape, model.strides)
+        if same_layouts
+        else list(range(geometry.x_layout.ndim))
+    )
+    results = []
+    for name, each in zip(names, asked, strict=True):
+        result_type = dtype if each is None else each
+        if not integers:
+            check_result_type(
+                f"the dtype of {name}" if name in types else "out_dtype", result_type, dtype
+            )
+        written = dtype if result_type == dtype else sum_type(dtype)
+        size = geometry.shape_of(slots[name])
+        if math.prod(max(each, 1) for each in size) * written.itemsize > sys.maxsize:
+            raise ValueError(f"the result is too large: it would have shape {size}")
+        follows = same_layouts and pass_ in (FORWARD, BACKWARD_DATA)
+        strides = dense_strides(size, result_type.itemsize, order if follows else range(len(size)))
+        results.append(
+            Result(name, geometry.port(slots[name]), result_type, written, size, strides)
+        )
+    inputs = tuple(
+        Input(
+            name,
+            geometry.port(slots[name]),
+            dtype if name in OPERAND_SLOTS or own == dtype else sum_type(dtype),
+        )
+        for name, own in types.items()
+        if name not in names
+    )
+    channels_last = is_channels_last(geometry.x_layout, order)
+
+    @functools.lru_cache(maxsize=4)
+    def engine_for(count: int) -> _native.Engine:
+        how = {"isa": isa, "algorithm": algorithm, "config": config}
+        return make_engine(geometry, [pass_], threads=count, channels_last=channels_last, **how)
+
+    count = _threads_for(geometry, threads)
+    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry), wide)

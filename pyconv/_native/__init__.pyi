@@ -1,0 +1,117 @@
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypedDict
+
+from .._core.dtypes import Array, DType
+from .._core.geometry import Geometry
+
+MAX_THREADS: int
+
+class PlanInfo(TypedDict):
+    solver: str
+    isa: str
+    reason: str | None
+    config: str
+    scratch_bytes: int
+    threads: int
+    tasks: int
+    cycles: float
+
+class CpuInfo(TypedDict):
+    model: str
+    family: int
+    model_number: int
+    l1_bytes: int
+    l2_bytes: int
+    openmp: bool
+
+class Forms:
+    """The packed forms of one frozen weight tensor, in one layout."""
+
+class Port:
+    """A slot, and the array axes that give its strides and its blocks; -1 where there is none."""
+
+    def __init__(
+        self, slot: int, axes: Sequence[int], block_axes: Sequence[Sequence[int]]
+    ) -> None: ...
+
+_Bindings: TypeAlias = list[tuple[Port, Array | None]]
+
+class Engine:
+    """A pyconv_handle. Passes, slots and algorithms go by their numbers in pyconv.h."""
+
+    bound: dict[int, Array | None]
+    forms: Forms | None
+    def __init__(
+        self, geometry: Geometry, threads: int, isa: str, algorithm: int, configs: dict[int, str]
+    ) -> None: ...
+    def bind(self, bindings: _Bindings, forms: Forms | None) -> None: ...
+    def bind_scratch(self, scratch: Array | None) -> None: ...
+    def scratch_size(self, pass_: int) -> int: ...
+    def execute(self, pass_: int, accumulate: bool) -> None: ...
+    def execute_thread(self, pass_: int, start_thread: int, tid: int, accumulate: bool) -> None: ...
+    def execute_with(
+        self, pass_: int, bindings: _Bindings, forms: Forms | None, accumulate: bool
+    ) -> None: ...
+    def explain(self, pass_: int, bindings: _Bindings, forms: Forms | None) -> PlanInfo: ...
+    def list_plans(
+        self, pass_: int, bindings: _Bindings, forms: Forms | None
+    ) -> list[PlanInfo]: ...
+
+class Launch:
+    """A pass on unblocked tensors of which only the addresses change from call to call."""
+
+    def __init__(
+        self, engine: Engine, pass_: int, dtype: DType, strides: dict[int, tuple[int, ...]]
+    ) -> None:
+        """`strides` are by slot, and count elements."""
+
+    def __call__(self, *addresses: int) -> None:
+        """In the order of `strides`. Only a tensor without elements may have the address 0."""
+
+class BaseCall:
+    """The compiled part of _cpu.call.Call, whose attributes and methods it uses."""
+
+    accumulate: bool
+    arrays: dict[str, Any]
+    bindings: _Bindings  # of two for one slot, the later holds
+    results: list[Array]
+    copy_back: tuple[tuple[Array, Array], ...]  # a result, and what C writes in its place
+    forms: Forms | None
+    def __init__(
+        self,
+        pass_: int,
+        arguments: dict[str, Any],
+        shape: Any,
+        out_dtypes: tuple[Any, ...],
+        accumulate: bool,
+        threads: Any,
+        options: tuple[Any, ...],
+        model: Array | None = None,
+    ) -> None:
+        """`arguments` starts with x or dy. `options` are isa, algorithm, config and then the
+        fields of Options. A new result lies in memory like `model`, or the first argument."""
+
+    def check_plan(self) -> None:
+        """Raises what `run` would for want of a plan, or for a result that overlaps itself."""
+
+    def run(self) -> list[Array]: ...
+
+def options_key(*options: object) -> object:
+    """Equal only for the same options under the same PYCONV_ variables. A list is the same as
+    its tuple, but 1.0 is not the same as 1."""
+
+def output_size(geometry: Geometry) -> tuple[int, ...]: ...
+def isa_obstacles() -> dict[str, str | None]:
+    """Every ISA, best first, with the reason why it cannot be used."""
+
+def choose_isa(isa: str | None, dtype: DType) -> str: ...
+def describe_cpu() -> CpuInfo: ...
+def get_num_threads() -> int: ...
+def set_num_threads(threads: int) -> None: ...
+def set_flush_subnormals(on: bool) -> None: ...
+def release_memory() -> None: ...
+def vnni_transpose(
+    isa: str, to: Array, source: Array, count: int, rows: int, cols: int
+) -> None: ...
+def burn(isa: str, dtype: DType, threads: int, rounds: int) -> float:
+    """Runs a bare multiply-add loop on each thread, and returns the FLOPs done by all."""

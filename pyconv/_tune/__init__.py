@@ -1,0 +1,1 @@
+"""The search for the fastest plan, with its timing and its float64 reference."""
