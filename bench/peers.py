@@ -97,9 +97,9 @@ class Peers:
     def limit(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
         """The peak is taken between the handle's own calls, since clock rates drift."""
         how = self.args.how
-        burn = fma_loop(how["isa"], workload.problem.dtype, how["threads"])
-        times = versus(workload.handle(pass_, **how), burn, self.args.budget / 2)
-        at_peak = times.theirs * row.flops / burn()
+        peak = fma_loop(how["isa"], workload.problem.dtype, how["threads"])
+        times = versus(workload.handle(pass_, **how), peak, self.args.budget / 2)
+        at_peak = times.theirs * row.flops / peak()
         return {
             "of peak": Times(times.ours, at_peak),
             "of limit": Times(times.ours, max(at_peak, row.bytes / self.bandwidth)),

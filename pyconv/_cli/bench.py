@@ -33,15 +33,15 @@ def _measure(args: Namespace, how: dict[str, Any], row: Row) -> Measured:
     workload = Workload.random(row.problem)
     if args.memory == "channels_last":
         workload = workload.to_channels_last()
-    burn = fma_loop(how["isa"], workload.x.dtype, how["threads"])
+    peak = fma_loop(how["isa"], workload.x.dtype, how["threads"])
     for pass_ in PASSES:
-        calls: list[Any] = [workload.function(pass_, **how), burn]
+        calls: list[Any] = [workload.function(pass_, **how), peak]
         if not args.no_torch and importlib.util.find_spec("torch"):
             from .pytorch import PyTorchPass
 
             calls.append(PyTorchPass(workload, pass_, how["threads"]).run)
         ours, loop, *peer = medians(calls, args.budget, warm_up=True)
-        columns = {"of peak": Times(ours, loop * row.flops / burn())}
+        columns = {"of peak": Times(ours, loop * row.flops / peak())}
         if peer:
             columns["PyTorch"] = Times(ours, peer[0])
         yield pass_, columns

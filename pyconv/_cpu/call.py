@@ -65,11 +65,11 @@ class Call(_native.BaseCall):
             remember(key, signature)
         return signature
 
-    def converted(self, name: str, dtype: DType, form_key: object) -> Array:
+    def converted(self, name: str, dtype: DType, packing_key: object) -> Array:
         """What to bind for an input that is frozen, unaligned or of another type."""
         array = self.arrays[name]
         if isinstance(array, Frozen):
-            array, self.forms = thaw(array, dtype, form_key)
+            array, self.packed = thaw(array, dtype, packing_key)
             return array
         for out in self.arrays.keys() & OUTS:
             check_apart(out, self.arrays[out], {name: array})

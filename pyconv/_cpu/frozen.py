@@ -21,14 +21,14 @@ class Frozen:
     """An immutable, thread-safe snapshot of a filter. Make one with `freeze`."""
 
     __module__ = "pyconv"
-    __slots__ = ("__weakref__", "_array", "_converted", "_forms")
+    __slots__ = ("__weakref__", "_array", "_converted", "_packed")
 
     def __init__(self, w: ArrayLike) -> None:
         given = as_array("w", w)
         check_real("w", given.dtype)
         self._array = _snapshot(given, given.dtype.newbyteorder("="))
         self._converted = {self._array.dtype: self._array}
-        self._forms: dict[object, _native.Forms] = {}
+        self._packed: dict[object, _native.PackedWeights] = {}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,22 +53,22 @@ class Frozen:
 
 
 def freeze(w: ArrayLike | Frozen) -> Frozen:
-    """A snapshot of `w` that keeps its packed forms, usable as `w` anywhere, at any input size.
+    """A snapshot of `w` that keeps its packed weights, usable as `w` anywhere, at any input size.
 
     Later changes to `w` do not reach it.
     """
     return w if isinstance(w, Frozen) else Frozen(w)
 
 
-def form_key(geometry: Geometry) -> object:
+def packing_key(geometry: Geometry) -> object:
     """What decides how a snapshot's elements are read as a filter."""
     return geometry.dtype, str(geometry.w_layout), geometry.sizes_of("weight")
 
 
-def thaw(frozen: Frozen, dtype: DType, key: object) -> tuple[Array, _native.Forms]:
-    """The snapshot in a type, and its packed forms for one way of reading it."""
-    if key not in frozen._forms:
+def thaw(frozen: Frozen, dtype: DType, key: object) -> tuple[Array, _native.PackedWeights]:
+    """The snapshot in a type, and its packed weights for one way of reading it."""
+    if key not in frozen._packed:
         if dtype not in frozen._converted:
             frozen._converted.setdefault(dtype, _snapshot(frozen._array, dtype))
-        frozen._forms.setdefault(key, _native.Forms())
-    return frozen._converted[dtype], frozen._forms[key]
+        frozen._packed.setdefault(key, _native.PackedWeights())
+    return frozen._converted[dtype], frozen._packed[key]

@@ -12,7 +12,7 @@ from .._core.geometry import RESULT_SLOTS, SLOTS, Shaped
 from .._core.layout import is_channels_last
 from .._core.problem import Problem, geometry_in
 from .engine import REQUIRED, Bindings, make_engine, stand_in
-from .frozen import Frozen, form_key, thaw
+from .frozen import Frozen, packing_key, thaw
 from .machine import thread_count
 
 Binding: TypeAlias = Array | EllipsisType | None
@@ -121,10 +121,10 @@ class Handle:
             for slot, value in zip(SLOTS, given, strict=False)
             if value is not ...
         ]
-        forms = None
+        packed = None
         if isinstance(weight, Frozen):
-            _, forms = thaw(weight, weight.dtype, form_key(self._geometry))
-        self._engine.bind(bindings, forms)
+            _, packed = thaw(weight, weight.dtype, packing_key(self._geometry))
+        self._engine.bind(bindings, packed)
 
     def scratch_size(self, pass_: Pass | None = None) -> int:
         """The bytes of scratch that suffice for one pass, or for any, whatever is bound."""
@@ -174,7 +174,7 @@ class Handle:
                 (self._ports[slot], bound.get(slot, stand_in(self._geometry, slot)))
                 for slot in REQUIRED[number]
             ]
-            plan = self._engine.explain(number, bindings, self._engine.forms)
+            plan = self._engine.explain(number, bindings, self._engine.packed)
             lines.append(
                 f"{pass_}: solver {plan['solver']}, isa {plan['isa']}, config {plan['config']}, "
                 f"{plan['tasks']} tasks on {plan['threads']} threads, "

@@ -27,7 +27,7 @@ from .._core.dtypes import (
 from .._core.geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
 from .._core.layout import dense_strides, is_channels_last, memory_order
 from .engine import make_engine
-from .frozen import form_key
+from .frozen import packing_key
 from .integers import product_bits, type_bits
 from .machine import thread_count
 
@@ -76,7 +76,7 @@ class Signature(NamedTuple):
     threads: int | None  # None for the default, which may change between calls
     inputs: tuple[Input, ...]
     results: tuple[Result, ...]
-    form_key: object
+    packing_key: object
     wide: Geometry | None  # if the operands are integers whose sums float64 may not hold
 
 
@@ -200,4 +200,4 @@ def signature_of(
         return make_engine(geometry, [pass_], threads=count, channels_last=channels_last, **how)
 
     count = _threads_for(geometry, threads)
-    return Signature(engine_for, count, inputs, tuple(results), form_key(geometry), wide)
+    return Signature(engine_for, count, inputs, tuple(results), packing_key(geometry), wide)

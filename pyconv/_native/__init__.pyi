@@ -24,8 +24,8 @@ class CpuInfo(TypedDict):
     l2_bytes: int
     openmp: bool
 
-class Forms:
-    """The packed forms of one frozen weight tensor, in one layout."""
+class PackedWeights:
+    """The packed copies of one frozen filter, in one layout."""
 
 class Port:
     """A slot, and the array axes that give its strides and its blocks; -1 where there is none."""
@@ -40,21 +40,23 @@ class Engine:
     """A pyconv_handle. Passes, slots and algorithms go by their numbers in pyconv.h."""
 
     bound: dict[int, Array | None]
-    forms: Forms | None
+    packed: PackedWeights | None
     def __init__(
         self, geometry: Geometry, threads: int, isa: str, algorithm: int, configs: dict[int, str]
     ) -> None: ...
-    def bind(self, bindings: _Bindings, forms: Forms | None) -> None: ...
+    def bind(self, bindings: _Bindings, packed: PackedWeights | None) -> None: ...
     def bind_scratch(self, scratch: Array | None) -> None: ...
     def scratch_size(self, pass_: int) -> int: ...
     def execute(self, pass_: int, accumulate: bool) -> None: ...
     def execute_thread(self, pass_: int, start_thread: int, tid: int, accumulate: bool) -> None: ...
     def execute_with(
-        self, pass_: int, bindings: _Bindings, forms: Forms | None, accumulate: bool
+        self, pass_: int, bindings: _Bindings, packed: PackedWeights | None, accumulate: bool
     ) -> None: ...
-    def explain(self, pass_: int, bindings: _Bindings, forms: Forms | None) -> PlanInfo: ...
+    def explain(
+        self, pass_: int, bindings: _Bindings, packed: PackedWeights | None
+    ) -> PlanInfo: ...
     def list_plans(
-        self, pass_: int, bindings: _Bindings, forms: Forms | None
+        self, pass_: int, bindings: _Bindings, packed: PackedWeights | None
     ) -> list[PlanInfo]: ...
 
 class Launch:
@@ -76,7 +78,7 @@ class BaseCall:
     bindings: _Bindings  # of two for one slot, the later holds
     results: list[Array]
     copy_back: tuple[tuple[Array, Array], ...]  # a result, and what C writes in its place
-    forms: Forms | None
+    packed: PackedWeights | None
     def __init__(
         self,
         pass_: int,
@@ -113,5 +115,5 @@ def release_memory() -> None: ...
 def vnni_transpose(
     isa: str, to: Array, source: Array, count: int, rows: int, cols: int
 ) -> None: ...
-def burn(isa: str, dtype: DType, threads: int, rounds: int) -> float:
+def peak_fma(isa: str, dtype: DType, threads: int, rounds: int) -> float:
     """Runs a bare multiply-add loop on each thread, and returns the FLOPs done by all."""

@@ -79,7 +79,7 @@ class Search:
         arrays = [self._array(slot, seed) for seed, slot in enumerate(slots)]
         self._result = arrays[-1]
         self._bindings: Any = list(zip(map(g.port, slots), arrays, strict=True))
-        self._default = self._engine({}).explain(self._pass, self._bindings, self._forms())
+        self._default = self._engine({}).explain(self._pass, self._bindings, self._packed())
 
         self._best = self._default["config"]
         self._run_best = self._runner(self._best)
@@ -100,12 +100,12 @@ class Search:
     def _engine(self, configs: dict[int, str]) -> _native.Engine:
         return _native.Engine(self.geometry, self._threads, self.isa, self._algorithm, configs)
 
-    def _forms(self) -> _native.Forms | None:
-        return _native.Forms() if self._frozen else None
+    def _packed(self) -> _native.PackedWeights | None:
+        return _native.PackedWeights() if self._frozen else None
 
     def _runner(self, config: str) -> Timed:
-        engine, forms = self._engine({self._pass: config}), self._forms()
-        return lambda: engine.execute_with(self._pass, self._bindings, forms, False)
+        engine, packed = self._engine({self._pass: config}), self._packed()
+        return lambda: engine.execute_with(self._pass, self._bindings, packed, False)
 
     def _result_of(self, run: Timed) -> Array:
         self._result[...] = np.nan
@@ -115,7 +115,9 @@ class Search:
     def _plan(self, config: str) -> "_native.PlanInfo | None":
         if config_error(self.geometry, self.isa, self._algorithm, self._pass, config):
             return None
-        return self._engine({self._pass: config}).explain(self._pass, self._bindings, self._forms())
+        return self._engine({self._pass: config}).explain(
+            self._pass, self._bindings, self._packed()
+        )
 
     def _is_right(self, config: str, run: Timed) -> bool:
         error = relative_error(self._result_of(run), self._wanted)
@@ -155,7 +157,7 @@ class Search:
 
     def _proposals(self) -> list[str]:
         """The solvers take turns, cheapest first: the model ranks best within one solver."""
-        plans = self._engine({}).list_plans(self._pass, self._bindings, self._forms())
+        plans = self._engine({}).list_plans(self._pass, self._bindings, self._packed())
         by_solver: dict[str, list[str]] = {}
         for plan in sorted(plans, key=lambda plan: plan["cycles"]):
             if not plan["reason"]:

@@ -13,7 +13,7 @@ from .._core.dtypes import DType
 
 Timed = Callable[[], object]
 
-_BURN_ROUNDS = 500_000  # about a millisecond
+_FMA_ROUNDS = 500_000  # about a millisecond
 _COPY_BYTES = 512 << 20  # past any last-level cache
 
 
@@ -42,7 +42,7 @@ def medians(
 
 def fma_loop(isa: str, dtype: DType, threads: int) -> Callable[[], float]:
     """A bare multiply-add loop that returns its FLOPs: in float32, unless `dtype` is float64."""
-    return functools.partial(_native.burn, isa, dtype, threads, _BURN_ROUNDS)
+    return functools.partial(_native.peak_fma, isa, dtype, threads, _FMA_ROUNDS)
 
 
 def copy_bandwidth(threads: int) -> float:

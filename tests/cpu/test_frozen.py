@@ -24,7 +24,7 @@ def test_a_snapshot_does_not_follow_its_source_and_cannot_be_written():
 
 
 def test_a_snapshot_is_packed_only_once():
-    """Its values are wiped behind its back, and only the packed form still has them."""
+    """Its values are wiped behind its back, and only the packed weights still have them."""
     layer = Layer((1, 32, 8, 8), (32, 32, 3, 3), layout="NHWC")
     frozen = pyconv.freeze(layer.w)
     want = layer.check("forward", w=frozen)
@@ -66,7 +66,7 @@ def test_a_snapshot_survives_pickling_and_copying(dtype):
 @every_dtype
 @pytest.mark.parametrize("w", [(24, 24, 3, 3), (24, 2, 4, 4), (24, 1, 3, 3)])
 def test_one_snapshot_serves_any_two_uses(w, dtype):
-    """A packed form made for one use must never be taken for another's."""
+    """Weights packed for one use must never be taken for another's."""
     uses = [
         {},
         {"groups": 2},

@@ -1,0 +1,88 @@
+# The loops over a function call's arguments.
+
+
+cdef bint is_usable(array, dtype, int flags):
+    return (
+        isinstance(array, cnp.ndarray)
+        and cnp.PyArray_CHKFLAGS(array, flags)
+        and cnp.PyArray_EquivTypes((<cnp.ndarray>array).descr, <cnp.dtype>dtype)
+    )
+
+
+cdef class BaseCall:
+    """Interpreted, these loops would take several times as long as a small convolution."""
+
+    cdef Engine engine
+    cdef c.pyconv_pass pass_
+    cdef public bint accumulate
+    cdef readonly list bindings, results
+    cdef public tuple copy_back
+    cdef readonly dict arrays
+    cdef public PackedWeights packed
+
+    def __init__(self, pass_, dict arguments, shape, out_dtypes, bint accumulate, threads,
+                 tuple options, model=None):
+        self.pass_, self.accumulate = pass_, accumulate
+        self.arrays, self.bindings, self.results, self.copy_back = {}, [], [], ()
+        for name, value in arguments.items():
+            if type(value) is cnp.ndarray:
+                self.arrays[name] = value
+            elif value is not None or name in ("x", "w", "dy", "matrix"):
+                self.arrays[name] = value = self.as_operand(name, value)
+            if model is None:
+                model = value
+        settings = (shape, out_dtypes, threads)
+        key = self.key_of(model, settings, options)
+        signature = self.signatures.get(key) or self.new_signature(
+            key, pass_, model, *settings, *options)
+        engine_for, threads, inputs, results, packing_key, wide = <tuple>signature
+        self.engine = engine_for(threads or c.pyconv_get_num_threads())
+        for result in <tuple>results:
+            self.bind_result(<tuple>result, arguments)
+        for each in <tuple>inputs:
+            name, port, dtype = <tuple>each
+            array = self.arrays[name]
+            if not is_usable(array, dtype, cnp.NPY_ARRAY_ALIGNED):
+                array = self.converted(name, dtype, packing_key)
+            self.bindings.append((port, array))
+        if wide is not None:
+            self.bind_wide_sums(wide, pass_, shape, threads, options)
+
+    cdef bytes key_of(self, cnp.ndarray model, tuple settings, tuple options):
+        cdef Key key
+        cdef cnp.ndarray array
+        key.length = 0
+        put_number(&key, b"p", self.pass_)
+        for name, value in self.arrays.items():
+            array = value if isinstance(value, cnp.ndarray) else value._array  # of a Frozen
+            put_option(&key, name)
+            put_dtype(&key, array.descr)
+            put(&key, b"a", array.shape, array.ndim * sizeof(cnp.npy_intp))
+        put(&key, b"m", model.strides, model.ndim * sizeof(cnp.npy_intp))
+        put(&key, b"m", model.shape, model.ndim * sizeof(cnp.npy_intp))
+        put_option(&key, settings)
+        put_option(&key, options)
+        put_environment(&key)
+        return key.text[:key.length] if key.length <= KEY_BYTES else None
+
+    cdef bind_result(self, tuple result, dict arguments):
+        name, port, dtype, written, shape, strides = result
+        out = target = arguments.get(name)
+        if out is None and self.accumulate:
+            raise ValueError("accumulate=True needs out, the array to add to")
+        if out is None:
+            out = target = empty(shape, strides, dtype)
+        if not is_usable(out, written, cnp.NPY_ARRAY_BEHAVED):
+            target = self.substitute(name, out, written)
+            self.copy_back += ((out, target),)
+        self.results.append(out)
+        self.bindings.append((port, target))
+
+    def check_plan(self):
+        self.engine.explain(self.pass_, self.bindings, self.packed)
+
+    def run(self):
+        self.engine.execute_with(self.pass_, self.bindings, self.packed, self.accumulate)
+        for out, target in self.copy_back:
+            self.store(out, target)
+        return self.results
