@@ -14,8 +14,7 @@ __all__ = ["Frozen", "Problem", "Solver"]
 def Problem(**arguments: Any) -> problem.Problem:
     """Where shapes left the channel counts open, a stored problem meant the largest."""
     x, w = (Shaped(name, arguments[name]) for name in ("input_shape", "weight_shape"))
-    options = Options(**{name: arguments[name] for name in arguments.keys() & Options._fields})
-    c, k = possible_channels(x, w, options, {})
+    c, k = possible_channels(x, w, Options.among(arguments), {})
     channels = (c[-1], k[-1]) if len(c) * len(k) > 1 else None
     return problem.Problem(**arguments, channels=channels)
 

@@ -77,6 +77,8 @@ def check_unmasked(name: str, value: object) -> None:
 
 
 def as_array(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
     try:
         array = np.asanyarray(value)
     except ValueError as error:
@@ -86,6 +88,8 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def is_sequence(value: object) -> bool:
+    if value is None or type(value) is tuple:  # far quicker than asking Sequence
+        return value is not None
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)

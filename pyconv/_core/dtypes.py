@@ -29,7 +29,11 @@ def as_dtype(name: str, value: DTypeLike) -> DType:
 
 
 def check_real(name: str, dtype: DType) -> None:
-    if not is_integer(dtype) and dtype.newbyteorder("=") not in SUPPORTED:
+    if (
+        dtype not in SUPPORTED
+        and not is_integer(dtype)
+        and dtype.newbyteorder("=") not in SUPPORTED
+    ):
         raise TypeError(f"{name} has dtype {dtype}; it must be integer, {_NAMES}")
 
 

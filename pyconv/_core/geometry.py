@@ -46,6 +46,11 @@ class Options(NamedTuple):
     transposed: bool = False
     output_padding: Any = 0
 
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Those that a call's arguments name, and the defaults of the rest."""
+        return cls(**{name: arguments[name] for name in cls._fields if name in arguments})
+
 
 class Shaped(NamedTuple):
     """An array's shape, and the name that the user knows it by."""

@@ -56,20 +56,9 @@ class Problem:
         activation: Activation | None = None,
         negative_slope: float = 0.01,
     ) -> None:
+        options = Options.among(locals())
         x = Shaped("input_shape", as_shape("input_shape", input_shape))
         w = Shaped("weight_shape", as_shape("weight_shape", weight_shape))
-        options = Options(
-            stride,
-            padding,
-            dilation,
-            groups,
-            layout,
-            out_layout,
-            filter_layout,
-            channels,
-            activation,
-            negative_slope,
-        )
         g = geometry_of(x, w, as_dtype("dtype", dtype), options, {})
         bare = "C" not in g.x_layout.axes
         vars(self).update(

@@ -27,45 +27,41 @@ def _is_blocked(filter_layout: object) -> bool:
     )
 
 
-def run_backward(
-    x: Any,
-    w: Any,
-    dy: Any,
-    needs: Any,
-    out: Any,
-    out_dtype: Any,
-    accumulate: bool,
-    threads: Any,
-    options: tuple[Any, ...],
-) -> Gradients:
-    need_dx, need_dw, need_db = needs = _triple("needs", needs)
+def run_backward(arguments: dict[str, Any]) -> Gradients:
+    """`arguments` are those of `conv_backward`, by name."""
+    options = dict(arguments)
+    need_dx, need_dw, need_db = needs = _triple("needs", options.pop("needs"))
+    out, out_dtype = options.pop("out"), options.pop("out_dtype")
     dx, dw, db = outs = _triple("out", (None,) * 3 if out is None else out)
-    types = _triple("out_dtype", out_dtype if is_sequence(out_dtype) else (out_dtype,) * 3)
-    x, w, dy = as_operand("x", x), as_operand("w", w), as_operand("dy", dy)
+    dx_type, dw_type, db_type = _triple(
+        "out_dtype", out_dtype if is_sequence(out_dtype) else (out_dtype,) * 3
+    )
+    x, w, dy = [as_operand(name, options.pop(name)) for name in ("x", "w", "dy")]
     for name, operand in (("x", x), ("w", w), ("dy", dy)):
         check_real(name, operand.dtype)
     together = need_dw and need_db and x.dtype == dy.dtype and not is_integer(dy.dtype)
-    given = Options(*options[3:])
-    if need_db and (not together or (db is not None and _is_blocked(given.filter_layout))):
+    if need_db and (not together or (db is not None and _is_blocked(options["filter_layout"]))):
         # One pass may lack the array that tells channels from spare lanes.
+        shapes = Shaped("x", x.shape), Shaped("w", w.shape)
         others = {"grad_output": Shaped("dy", dy.shape)}
         if db is not None:
             others["grad_bias"] = Shaped("bias out", as_operand("bias out", db).shape)
-        g = geometry_of(Shaped("x", x.shape), Shaped("w", w.shape), FLOAT32, given, others)
-        options = (*options[:3], *given._replace(channels=(g.c, g.k)))
-    common = (accumulate, threads, options)
+        g = geometry_of(*shapes, FLOAT32, Options.among(options), others)
+        options["channels"] = g.c, g.k
 
     calls = []
     if need_dx:
-        arguments = {"dy": dy, "w": w, "out": dx}
-        calls.append(Call(BACKWARD_DATA, arguments, x.shape, types[:1], *common, model=x))
+        own = {"dy": dy, "w": w, "input_shape": x.shape, "out": dx, "out_dtype": dx_type}
+        calls.append(Call(BACKWARD_DATA, options | own, np.asarray(x)))
     if need_dw:
-        arguments = {"x": x, "dy": dy, "out": dw, "bias out": db if together else None}
-        calls.append(
-            Call(BACKWARD_WEIGHT, arguments, w.shape, types[1 : 2 + bool(together)], *common)
-        )
+        own = {"x": x, "dy": dy, "weight_shape": w.shape, "out": dw, "out_dtype": dw_type}
+        if together:
+            own |= {"bias out": db, "bias out_dtype": db_type}
+        calls.append(Call(BACKWARD_WEIGHT, options | own))
     if need_db and not together:
-        calls.append(Call(BACKWARD_BIAS, {"dy": dy, "out": db}, None, types[2:], *common))
+        if calls and is_integer(dy.dtype) and db is None and db_type is None:
+            db_type = calls[-1].results[0].dtype
+        calls.append(Call(BACKWARD_BIAS, {**options, "dy": dy, "out": db, "out_dtype": db_type}))
 
     written = {f"out[{i}]": outs[i] for i in range(3) if needs[i] and outs[i] is not None}
     for name, array in written.items():

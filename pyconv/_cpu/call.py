@@ -7,17 +7,21 @@ import numpy as np
 from .. import _native
 from .._core.arguments import FORWARD, as_array
 from .._core.dtypes import FLOAT64, Array, DType, store_rounded
-from .._core.geometry import Geometry, Options
+from .._core.geometry import Geometry
 from .engine import REQUIRED
 from .frozen import Frozen, thaw
 from .integers import product_bits, value_bits, wide_sums
 from .signature import OPERAND_SLOTS, OUTS, SIGNATURES, Signature, remember, signature_of
 
 _OVERLAP_EFFORT = 100_000  # steps after which a search gives up, so that no strides can stall it
+_BEYOND_THE_SUM = {
+    *("bias", "residual", "activation", "matrix"),
+    *("out", "out_dtype", "accumulate", "config"),
+}
 
 
 def as_operand(name: str, value: Any) -> Array | Frozen:
-    if isinstance(value, Frozen) and name == "w":
+    if name == "w" and isinstance(value, Frozen):
         return value
     if name in OUTS and not isinstance(value, np.ndarray):
         raise TypeError(f"{name} must be a NumPy array, got {type(value).__name__}")
@@ -59,8 +63,15 @@ class Call(_native.BaseCall):
     as_operand = staticmethod(as_operand)
     store = staticmethod(store_rounded)
 
-    def new_signature(self, key: bytes | None, pass_: int, *settings: Any) -> Signature:
-        signature = signature_of(pass_, self.arrays, *settings)
+    def new_signature(
+        self, key: bytes | None, pass_: int, arguments: dict[str, Any], model: Array | None
+    ) -> Signature:
+        for name in (*OPERAND_SLOTS, "matrix"):
+            if name in arguments and name not in self.arrays:
+                raise TypeError(f"{name} must be an array, got None")
+        if model is None:
+            model = next(iter(self.arrays.values()))
+        signature = signature_of(pass_, self.arrays, model, arguments)
         if key is not None:
             remember(key, signature)
         return signature
@@ -88,9 +99,7 @@ class Call(_native.BaseCall):
         check_apart(name, out, self.arrays)
         return np.array(out, dtype) if self.accumulate else np.zeros_like(out, dtype)
 
-    def bind_wide_sums(
-        self, g: Geometry, pass_: int, shape: Any, threads: Any, options: tuple[Any, ...]
-    ) -> None:
+    def bind_wide_sums(self, g: Geometry, pass_: int, arguments: dict[str, Any]) -> None:
         """Where the values are too large for float64, makes the exact sums beforehand. C then adds
         them to a convolution of zeros, and does the rest of the pass as ever."""
         names = [name for name in OPERAND_SLOTS if name in self.arrays]
@@ -98,11 +107,11 @@ class Call(_native.BaseCall):
         bits = product_bits(g, pass_, FLOAT64)
         if sum(map(value_bits, operands)) <= bits:
             return
-        bare = Options(*options[3:])._replace(channels=(g.c, g.k), activation=None)
-        settings = (shape, (None,), False, threads, (options[0], "direct", None, *bare))
+        plain = {name: arguments[name] for name in arguments if name not in _BEYOND_THE_SUM}
+        plain |= {"channels": (g.c, g.k), "algorithm": "direct"}
 
         def convolve(*digits: Array) -> Array:
-            return Call(pass_, dict(zip(names, digits, strict=True)), *settings).run()[0]
+            return Call(pass_, plain | dict(zip(names, digits, strict=True))).run()[0]
 
         (out,) = self.results
         sums = wide_sums(convolve, operands, bits, out.dtype.newbyteorder("="))

@@ -1,4 +1,4 @@
-"""The NumPy-level functions."""
+"""The NumPy-level functions. Each hands its arguments on by name, as `locals()`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -74,11 +74,7 @@ def conv(
     Returns:
         `out`, or a new array that lies in memory as x does.
     """
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    arguments = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
-    options = (*how, *what, activation, negative_slope)
-    return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
+    return Call(FORWARD, locals()).run()[0]
 
 
 def conv_transpose(
@@ -113,11 +109,8 @@ def conv_transpose(
     (n - 1) * stride + dilation * (kernel - 1) + 1 - before - after + output_padding,
     which is n * stride with padding "same" or "causal".
     """
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    arguments = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
-    options = (*how, *what, activation, negative_slope, True, output_padding)
-    return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
+    transposed = True
+    return Call(FORWARD, locals()).run()[0]
 
 
 def conv_gemm(
@@ -150,11 +143,7 @@ def conv_gemm(
     The convolution's result is never written in full, nor rounded to a half type. `bias`,
     `residual` and `activation` apply to it; `out` and `accumulate` apply to the product.
     """
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    arguments = {"x": x, "w": w, "matrix": matrix, "bias": bias, "residual": residual, "out": out}
-    options = (*how, *what, activation, negative_slope)
-    return Call(FORWARD, arguments, None, (out_dtype,), accumulate, threads, options).run()[0]
+    return Call(FORWARD, locals()).run()[0]
 
 
 def conv_backward_data(
@@ -179,12 +168,7 @@ def conv_backward_data(
     config: str | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to x, which has `input_shape`. Options as for `conv`."""
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    arguments = {"dy": dy, "w": w, "out": out}
-    return Call(
-        BACKWARD_DATA, arguments, input_shape, (out_dtype,), accumulate, threads, how + what
-    ).run()[0]
+    return Call(BACKWARD_DATA, locals()).run()[0]
 
 
 def conv_backward_weight(
@@ -209,12 +193,7 @@ def conv_backward_weight(
     config: str | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to w, which has `weight_shape`. Options as for `conv`."""
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    arguments = {"x": x, "dy": dy, "out": out}
-    return Call(
-        BACKWARD_WEIGHT, arguments, weight_shape, (out_dtype,), accumulate, threads, how + what
-    ).run()[0]
+    return Call(BACKWARD_WEIGHT, locals()).run()[0]
 
 
 def conv_backward_bias(
@@ -240,12 +219,7 @@ def conv_backward_bias(
 
     It takes the options of the other passes, so that one set serves all.
     """
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    arguments = {"dy": dy, "out": out}
-    return Call(
-        BACKWARD_BIAS, arguments, None, (out_dtype,), accumulate, threads, how + what
-    ).run()[0]
+    return Call(BACKWARD_BIAS, locals()).run()[0]
 
 
 def conv_backward(
@@ -275,6 +249,4 @@ def conv_backward(
     `out` and `out_dtype` take triples; one `out_dtype` serves all three. The bias gradient is
     summed while the weight gradient has dy in cache. `config` may map passes to their strings.
     """
-    how = (isa, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    return run_backward(x, w, dy, needs, out, out_dtype, accumulate, threads, how + what)
+    return run_backward(locals())

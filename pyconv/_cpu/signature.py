@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .. import _native
@@ -51,7 +51,7 @@ _SLOT_OF = {
     BACKWARD_BIAS: {"dy": "grad_output", "out": "grad_bias"},
 }
 OPERAND_SLOTS = {"x": "input", "w": "weight", "dy": "grad_output"}
-OUTS = ("out", "bias out")
+OUTS = ("out", "bias out")  # each has its type in the argument of its name and "_dtype"
 # About a microsecond's work: no second thread can help, and asking for the default costs a syscall.
 _TINY_MULTIPLIES = 2**14
 
@@ -101,13 +101,15 @@ def _result_type(name: str, out: DType | None, out_dtype: Any) -> DType | None:
 
 
 def _geometry(
-    pass_: int, arrays: dict[str, Shaped], shape: Any, dtype: DType, options: Options
+    pass_: int, arrays: dict[str, Shaped], dtype: DType, arguments: Mapping[str, Any]
 ) -> Geometry:
-    """`shape` is that of the gradient which a backward pass makes, where it is known."""
+    options = Options.among(arguments)
     if pass_ == BACKWARD_BIAS:
         return bias_geometry(arrays["dy"], dtype, options, arrays.get("out"))
-    x = arrays.get("x") or Shaped("input_shape", as_shape("input_shape", shape))
-    w = arrays.get("w") or Shaped("weight_shape", as_shape("weight_shape", shape))
+    x = arrays.get("x") or Shaped("input_shape", as_shape("input_shape", arguments["input_shape"]))
+    w = arrays.get("w") or Shaped(
+        "weight_shape", as_shape("weight_shape", arguments["weight_shape"])
+    )
     others = {
         _SLOT_OF[pass_][name]: array for name, array in arrays.items() if name not in ("x", "w")
     }
@@ -123,32 +125,24 @@ def _threads_for(g: Geometry, threads: Any) -> int | None:
 
 
 def signature_of(
-    pass_: int,
-    arguments: dict[str, Any],
-    model: Array,
-    shape: Any,
-    out_dtypes: tuple[Any, ...],
-    threads: Any,
-    isa: Any,
-    algorithm: Any,
-    config: Any,
-    *options: Any,
+    pass_: int, arrays: dict[str, Any], model: Array, arguments: Mapping[str, Any]
 ) -> Signature:
-    """There is a result for each of `out_dtypes`, and a new one lies in memory like `model`."""
-    types = {name: array.dtype for name, array in arguments.items()}
-    names = OUTS[: len(out_dtypes)]
+    """`arrays` are those among the arguments, as NumPy views them. See `_native.BaseCall`."""
+    types = {name: array.dtype for name, array in arrays.items()}
+    names = OUTS if "bias out" in arguments else OUTS[:1]
     for name in types.keys() - {*names}:
         check_real(name, types[name])
-    asked = [
-        _result_type(name, types.get(name), each)
-        for name, each in zip(names, out_dtypes, strict=True)
-    ]
+    asked = [_result_type(name, types.get(name), arguments.get(f"{name}_dtype")) for name in names]
     operands = {name: types[name] for name in OPERAND_SLOTS if name in types}
     dtype = operand_type(operands, asked[0])
-    arrays = {name: Shaped(name, array.shape) for name, array in arguments.items()}
-    geometry = _geometry(pass_, arrays, shape, dtype, Options(*options))
+    shapes = {name: Shaped(name, array.shape) for name, array in arrays.items()}
+    geometry = _geometry(pass_, shapes, dtype, arguments)
     slots = _SLOT_OF[pass_]
 
+    isa, config = arguments.get("isa"), arguments.get("config")
+    if isinstance(config, Mapping):
+        config = dict(config)  # an engine may be made after the caller has changed it
+    algorithm = arguments.get("algorithm", "auto")
     integers = [each for each in operands.values() if is_integer(each)]
     if integers and config is None and isinstance(algorithm, str) and algorithm == "auto":
         algorithm = "direct"
@@ -199,5 +193,5 @@ def signature_of(
         how = {"isa": isa, "algorithm": algorithm, "config": config}
         return make_engine(geometry, [pass_], threads=count, channels_last=channels_last, **how)
 
-    count = _threads_for(geometry, threads)
+    count = _threads_for(geometry, arguments.get("threads"))
     return Signature(engine_for, count, inputs, tuple(results), packing_key(geometry), wide)

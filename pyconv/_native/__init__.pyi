@@ -79,19 +79,10 @@ class BaseCall:
     results: list[Array]
     copy_back: tuple[tuple[Array, Array], ...]  # a result, and what C writes in its place
     packed: PackedWeights | None
-    def __init__(
-        self,
-        pass_: int,
-        arguments: dict[str, Any],
-        shape: Any,
-        out_dtypes: tuple[Any, ...],
-        accumulate: bool,
-        threads: Any,
-        options: tuple[Any, ...],
-        model: Array | None = None,
-    ) -> None:
-        """`arguments` starts with x or dy. `options` are isa, algorithm, config and then the
-        fields of Options. A new result lies in memory like `model`, or the first argument."""
+    def __init__(self, pass_: int, arguments: dict[str, Any], model: Array | None = None) -> None:
+        """`arguments` are arrays and options, named as the public functions name them; an option
+        that is left out has its default. "bias out" and "bias out_dtype" ask the weight gradient
+        for db too. A new result lies in memory like `model`, or else like the first array."""
 
     def check_plan(self) -> None:
         """Raises what `run` would for want of a plan, or for a result that overlaps itself."""

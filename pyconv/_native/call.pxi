@@ -1,4 +1,5 @@
 # The loops over a function call's arguments.
+cdef frozenset ARRAYS = frozenset(("x", "dy", "w", "matrix", "bias", "residual", "out", "bias out"))
 
 
 cdef bint is_usable(array, dtype, int flags):
@@ -20,21 +21,13 @@ cdef class BaseCall:
     cdef readonly dict arrays
     cdef public PackedWeights packed
 
-    def __init__(self, pass_, dict arguments, shape, out_dtypes, bint accumulate, threads,
-                 tuple options, model=None):
-        self.pass_, self.accumulate = pass_, accumulate
+    def __init__(self, pass_, dict arguments, model=None):
+        self.pass_, self.accumulate = pass_, arguments.get("accumulate")
         self.arrays, self.bindings, self.results, self.copy_back = {}, [], [], ()
-        for name, value in arguments.items():
-            if type(value) is cnp.ndarray:
-                self.arrays[name] = value
-            elif value is not None or name in ("x", "w", "dy", "matrix"):
-                self.arrays[name] = value = self.as_operand(name, value)
-            if model is None:
-                model = value
-        settings = (shape, out_dtypes, threads)
-        key = self.key_of(model, settings, options)
-        signature = self.signatures.get(key) or self.new_signature(
-            key, pass_, model, *settings, *options)
+        key = self.read(arguments, model)
+        signature = (<dict>self.signatures).get(key)
+        if signature is None:
+            signature = self.new_signature(key, pass_, arguments, model)
         engine_for, threads, inputs, results, packing_key, wide = <tuple>signature
         self.engine = engine_for(threads or c.pyconv_get_num_threads())
         for result in <tuple>results:
@@ -46,22 +39,33 @@ cdef class BaseCall:
                 array = self.converted(name, dtype, packing_key)
             self.bindings.append((port, array))
         if wide is not None:
-            self.bind_wide_sums(wide, pass_, shape, threads, options)
+            self.bind_wide_sums(wide, pass_, arguments)
 
-    cdef bytes key_of(self, cnp.ndarray model, tuple settings, tuple options):
+    cdef bytes read(self, dict arguments, cnp.ndarray model):
+        """Fills `arrays`, and returns the signature's key."""
         cdef Key key
         cdef cnp.ndarray array
         key.length = 0
         put_number(&key, b"p", self.pass_)
-        for name, value in self.arrays.items():
+        for name, value in arguments.items():
+            if value is None:
+                put_byte(&key, b"-")
+                continue
+            put(&key, b"=", PyUnicode_DATA(name), PyUnicode_GET_LENGTH(name))
+            if name not in ARRAYS:
+                put_option(&key, value)
+                continue
+            if type(value) is not cnp.ndarray:
+                value = self.as_operand(name, value)
+            self.arrays[name] = value
             array = value if isinstance(value, cnp.ndarray) else value._array  # of a Frozen
-            put_option(&key, name)
             put_dtype(&key, array.descr)
-            put(&key, b"a", array.shape, array.ndim * sizeof(cnp.npy_intp))
-        put(&key, b"m", model.strides, model.ndim * sizeof(cnp.npy_intp))
-        put(&key, b"m", model.shape, model.ndim * sizeof(cnp.npy_intp))
-        put_option(&key, settings)
-        put_option(&key, options)
+            put_sizes(&key, array.shape, array.ndim)
+            if model is None:
+                model = array
+        if model is not None:
+            put_sizes(&key, model.shape, model.ndim)
+            put_sizes(&key, model.strides, model.ndim)
         put_environment(&key)
         return key.text[:key.length] if key.length <= KEY_BYTES else None
 

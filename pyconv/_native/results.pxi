@@ -42,11 +42,13 @@ cdef array_at(void *data, owner, tuple shape, tuple strides, cnp.dtype dtype):
 cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
     """A dense array whose memory, unless it is small, is aligned and, if large, touched before."""
     cdef size_t size = dtype.itemsize
-    cdef PooledMemory memory = PooledMemory.__new__(PooledMemory)
+    cdef PooledMemory memory
     for length in shape:
         size *= <size_t>length
-    if size >= POOLED_BYTES:
-        memory.data, memory.size = c.pool_take(c.POOL_RESULTS, size), size
-        if not memory.data:
-            raise MemoryError(f"could not allocate {size} bytes for a result of shape {shape}")
+    if size < POOLED_BYTES:
+        return array_at(NULL, None, shape, strides, dtype)
+    memory = PooledMemory.__new__(PooledMemory)
+    memory.data, memory.size = c.pool_take(c.POOL_RESULTS, size), size
+    if not memory.data:
+        raise MemoryError(f"could not allocate {size} bytes for a result of shape {shape}")
     return array_at(memory.data, memory, shape, strides, dtype)

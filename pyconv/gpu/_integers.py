@@ -6,6 +6,7 @@ import torch
 
 from .._core.arguments import PASSES
 from .._core.dtypes import BFLOAT16, Array
+from .._core.geometry import Options
 from .._cpu.call import Call
 from ._launch import Tensors
 from ._signature import DTYPES, Described
@@ -33,8 +34,9 @@ def sum_on_cpu(
     """`options` are those of `signature_for`, which has checked the call."""
     _, accumulate, _, _, *what = options
     arrays = {name: _on_cpu(tensor) for name, tensor in tensors.items()}
-    settings = (shape, (DTYPES[result.dtype],), accumulate, None, (None, "auto", None, *what))
-    (sums,) = Call(PASSES.index(pass_), arrays, *settings).run()
+    named = Options(*what)._asdict() | {"input_shape": shape, "weight_shape": shape}
+    named |= {"out_dtype": DTYPES[result.dtype], "accumulate": accumulate}
+    (sums,) = Call(PASSES.index(pass_), arrays | named).run()
     out = tensors.get("out")
     if out is None:
         out = torch.empty_strided(

@@ -9,6 +9,7 @@ import reference
 from support import Layer, assert_same_bits, channels_last, every_pass, nans, noise, run_python
 
 import pyconv
+from pyconv._cpu.signature import SIGNATURES
 
 
 def test_a_signal_and_an_image_are_cross_correlated():
@@ -66,6 +67,36 @@ def test_an_option_is_read_anew_when_its_list_changes():
     assert pyconv.conv(x, w, stride=stride).shape == (1, 1, 7, 7)
     stride[1] = 2
     assert pyconv.conv(x, w, stride=stride).shape == (1, 1, 7, 4)
+
+
+def test_a_mapping_of_configs_is_planned_once_and_read_anew_when_it_changes():
+    x, w, dy = noise((1, 2, 6)), noise((3, 2, 3)), noise((1, 3, 4))
+    best = pyconv.solvers(pyconv.Problem(x.shape, w.shape), "backward_data")[0]
+    config = {"backward_data": best.config}
+    SIGNATURES.clear()
+    for _ in range(2):
+        pyconv.conv_backward(x, w, dy, (True, False, False), config=config)
+        assert len(SIGNATURES) == 1
+    config["backward_data"] = "nonsense"
+    with pytest.raises(ValueError, match="nonsense"):
+        pyconv.conv_backward(x, w, dy, (True, False, False), config=config)
+
+
+@pytest.mark.parametrize("name", ["x", "w", "matrix"])
+def test_none_is_no_operand(name):
+    operands = {"x": noise((1, 2, 6)), "w": noise((3, 2, 3)), "matrix": noise((3, 4))}
+    with pytest.raises(TypeError, match=f"{name} must be an array, got None"):
+        pyconv.conv_gemm(**operands | {name: None})
+
+
+def test_options_arrive_from_a_function_that_pytorch_compiles():
+    """Its compiler rewrites the frames from which the functions take their arguments."""
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+
+    def smooth(signal):
+        return pyconv.conv((2 * signal).numpy(), np.ones(3, "f4"), stride=2, padding=1)
+
+    assert torch.compile(smooth, backend="eager")(torch.ones(5)).tolist() == [4, 6, 4]
 
 
 def test_a_plain_filter_is_read_anew_on_every_call():

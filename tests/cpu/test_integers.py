@@ -89,3 +89,10 @@ def test_an_integer_image_gives_any_type(filter_type, dtype):
     y = pyconv.conv(image, w, out_dtype=dtype)
     assert y.dtype == dtype
     reference.assert_close(y[None, None], reference.conv(image[None, None], w[None, None]))
+
+
+@pytest.mark.parametrize(("x_type", "out_dtype"), [("i2", ("f4", "f4", None)), ("f4", None)])
+def test_the_bias_gradient_of_an_integer_dy_follows_the_other_gradients(x_type, out_dtype):
+    x, w, dy = np.ones((2, 1, 5), x_type), np.ones((1, 1, 3), "f4"), np.ones((2, 1, 3), "i2")
+    _, _, db = pyconv.conv_backward(x, w, dy, out_dtype=out_dtype)
+    assert_same_bits(db, np.array([6], "f4"))
