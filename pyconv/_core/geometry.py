@@ -202,7 +202,7 @@ def geometry_of(
     dilation = per_axis("dilation", options.dilation, len(sizes))
     reaches = [(taps - 1) * step + 1 for taps, step in zip(kernel, dilation, strict=True)]
     axes = list(zip(sizes, reaches, stride, strict=True))
-    padding, extras = padding_of(
+    padding, output_padding = padding_of(
         options.padding, options.output_padding, axes, transposed=transposed
     )
     unchecked = Geometry(
@@ -217,7 +217,7 @@ def geometry_of(
         dilation=dilation,
         padding=padding,
         transposed=transposed,
-        output_padding=extras,
+        output_padding=output_padding,
         activation=ACTIVATIONS[as_choice("activation", options.activation, ACTIVATIONS)],
         negative_slope=as_float("negative_slope", options.negative_slope),
         matrix_columns=matrix_columns,

@@ -36,13 +36,13 @@ def padding_of(
 ) -> tuple[Pairs, tuple[int, ...]]:
     """The padding and the output padding. An axis is (size, reach of the filter, stride)."""
     rank = len(axes)
-    extras = per_axis("output_padding", output_padding, rank)
+    added = per_axis("output_padding", output_padding, rank)
     if not isinstance(padding, str):
-        return tuple(map(_pair, entries("padding", padding, rank))), extras
+        return tuple(map(_pair, entries("padding", padding, rank))), added
     as_choice("padding", padding, _NAMES)
     if padding == "causal" and rank != 1:
         raise ValueError(f"padding 'causal' needs one spatial axis, but there are {rank}")
     pairs, needed = zip(*(_named(padding, *ax, transposed=transposed) for ax in axes), strict=True)
     # A negative output_padding stays as it is, to be refused.
-    extras = tuple(given + more * (given >= 0) for given, more in zip(extras, needed, strict=True))
-    return tuple(map(_pair, pairs)), extras
+    added = tuple(given + more * (given >= 0) for given, more in zip(added, needed, strict=True))
+    return tuple(map(_pair, pairs)), added
