@@ -15,8 +15,8 @@ ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
 OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,-Werror $(flag)),$(flag)))
 OPENMP := $(call accepts,$(LDFLAGS) $(openmp))
 
-kernels_of = $(wildcard csrc/kernels/$(1).c csrc/kernels/$(1)_f??.c)
-SOURCES := $(foreach isa,$(ISAS) generic,$(call kernels_of,$(isa))) $(wildcard csrc/*.c csrc/solvers/*.c)
+kernels_of = $(wildcard csrc/kernels/targets/$(1).c csrc/kernels/targets/$(1)_f??.c)
+SOURCES := $(foreach isa,$(ISAS) generic,$(call kernels_of,$(isa))) $(wildcard csrc/*/*.c csrc/solvers/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 DEFINES := $(ISAS:%=-DBUILT_%) $(if $(filter 1,$(OPENMP)),-DBUILT_openmp)
 LIBRARIES := $(if $(filter 1,$(OPENMP)),$(openmp)) -lm -pthread
@@ -34,7 +34,7 @@ $(BUILD)/settings: FORCE
 
 $(BUILD)/%.o: %.c csrc/flags.mk $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(CC) $(flags) $(OPTIONAL) -fPIC -Iinclude -Icsrc -Icsrc/kernels $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
+	$(CC) $(flags) $(OPTIONAL) -fPIC -Iinclude -Icsrc $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
 
 install: $(BUILD)/libpyconv.so
 	install -d $(DESTDIR)$(PREFIX)/lib $(DESTDIR)$(PREFIX)/include

@@ -13,8 +13,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-KERNELS = Path("csrc/kernels")
-INCLUDES = ["include", "csrc", str(KERNELS)]
+KERNELS = Path("csrc/kernels/targets")
+INCLUDES = ["include", "csrc"]
 
 
 def read_flags() -> dict[str, list[str]]:
@@ -67,8 +67,8 @@ class BuildKernels(build_ext):
             for isa in [*isas, "generic"]
             for source in kernels_of(isa)
         }
-        for folder in ("csrc", "csrc/solvers"):
-            sources |= dict.fromkeys(sorted(Path(folder).glob("*.c")), common)
+        for pattern in ("*/*.c", "solvers/*/*.c"):
+            sources |= dict.fromkeys(sorted(Path("csrc").glob(pattern)), common)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(self.compile, sources, sources.values()))
         ext.extra_objects = ext.depends = objects

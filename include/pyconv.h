@@ -33,7 +33,8 @@ typedef enum pyconv_status {
   PYCONV_INVALID_TYPE,
   PYCONV_NOT_BOUND,
   PYCONV_IN_USE,
-  PYCONV_OUT_OF_MEMORY
+  PYCONV_OUT_OF_MEMORY,
+  PYCONV_CANCELLED /* the one failure that may leave results half written */
 } pyconv_status;
 
 /* A fixed phrase for the status. */
@@ -104,7 +105,7 @@ typedef struct pyconv_block {
   int64_t size, stride;
 } pyconv_block;
 
-/* Packed forms of a weight tensor whose values never change. */
+/* Keeps the packed copies of a weight tensor whose values never change. */
 typedef struct pyconv_frozen pyconv_frozen;
 
 /* Strides count elements and may be negative, or zero on an input. Channel
@@ -135,12 +136,21 @@ PYCONV_API void pyconv_frozen_destroy(pyconv_frozen *frozen);
 /* ---- Handles ------------------------------------------------------------ */
 
 typedef enum pyconv_pass {
-  PYCONV_FORWARD,         /* input, weight, [bias, residual, matrix] -> output */
-  PYCONV_BACKWARD_DATA,   /* grad_output, weight -> grad_input */
-  PYCONV_BACKWARD_WEIGHT, /* input, grad_output -> grad_weight, [grad_bias] */
-  PYCONV_BACKWARD_BIAS,   /* grad_output -> grad_bias */
+  PYCONV_FORWARD,
+  PYCONV_BACKWARD_DATA,
+  PYCONV_BACKWARD_WEIGHT,
+  PYCONV_BACKWARD_BIAS,
   PYCONV_PASSES
 } pyconv_pass;
+
+/* As in messages and in Python: "backward_data", "grad_output". NULL past the last. */
+PYCONV_API const char *pyconv_pass_name(pyconv_pass pass);
+PYCONV_API const char *pyconv_slot_name(pyconv_slot slot);
+
+enum { PYCONV_READ = 1, PYCONV_WRITTEN = 2, PYCONV_OPTIONAL = 4 };
+
+/* What a pass does with a slot, in those bits; 0 for nothing. */
+PYCONV_API unsigned pyconv_slot_use(pyconv_pass pass, pyconv_slot slot);
 
 /* PYCONV_AUTO uses Winograd only where it does not show: see docs/algorithms.md. */
 typedef enum pyconv_algorithm { PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD } pyconv_algorithm;
@@ -178,19 +188,47 @@ PYCONV_API pyconv_status pyconv_scratch_size(pyconv_handle *handle, pyconv_pass 
 /* Optional: any alignment, any contents. With NULL the library provides scratch. */
 PYCONV_API pyconv_status pyconv_bind_scratch(pyconv_handle *handle, void *scratch, size_t bytes);
 
-/* Runs a pass on the library's threads. */
-PYCONV_API pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned flags);
+/* ---- Running ------------------------------------------------------------ */
 
-/* Runs a pass on the caller's threads. `tid` lies in [start_thread,
- * start_thread + threads), and a tid's n-th call belongs to execution n. Calls
- * may come together, late or serially; when any returns, the result is whole. */
-PYCONV_API pyconv_status pyconv_execute_thread(pyconv_handle *handle, pyconv_pass pass,
-                                               int start_thread, int tid, unsigned flags);
+typedef void pyconv_body(void *work, int index);
 
-/* Like pyconv_execute, on the tensors given (one for each slot) and not on those
- * bound. Any number of threads may call it on one handle at once. */
+/* What a pass runs on. Each field is optional. */
+typedef struct pyconv_runner {
+  /* Calls body(work, i) at most once for each i below `count`, and returns when those calls have.
+   * They may run on any threads, together or one after another. Each does whatever work is left,
+   * so those that have not begun when one returns need never begin. NULL: the library's threads. */
+  void (*parallel_for)(void *context, int count, pyconv_body *body, void *work);
+  /* Each working thread asks between blocks of work, and at most every `poll_seconds`.
+   * Nonzero ends the pass with PYCONV_CANCELLED. Handles and frozen weights stay usable. */
+  int (*should_stop)(void *context);
+  double poll_seconds;
+  void *context;
+  void *scratch; /* as for pyconv_bind_scratch */
+  size_t scratch_bytes;
+  int64_t reserved[4];
+} pyconv_runner;
+
+/* Runs a pass on `tensors` (one for each slot), whatever is bound. Any number of threads may call
+ * it on one handle at once. `runner` may be NULL. */
+PYCONV_API pyconv_status pyconv_run(pyconv_handle *handle, pyconv_pass pass,
+                                    const pyconv_tensor *tensors, unsigned flags,
+                                    const pyconv_runner *runner);
+
+/* pyconv_run with no runner. */
 PYCONV_API pyconv_status pyconv_execute_with(pyconv_handle *handle, pyconv_pass pass,
                                              const pyconv_tensor *tensors, unsigned flags);
+
+/* A copy of `runner`, scratch and all, serves the next two. NULL unbinds. */
+PYCONV_API pyconv_status pyconv_bind_runner(pyconv_handle *handle, const pyconv_runner *runner);
+
+/* pyconv_run on what is bound. */
+PYCONV_API pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned flags);
+
+/* The same, with the caller's threads in place of a parallel_for. `tid` lies in [start_thread,
+ * start_thread + threads), and a tid's n-th call belongs to execution n. Calls
+ * may come together, late or serially; when any returns PYCONV_OK, the result is whole. */
+PYCONV_API pyconv_status pyconv_execute_thread(pyconv_handle *handle, pyconv_pass pass,
+                                               int start_thread, int tid, unsigned flags);
 
 /* ---- Plans -------------------------------------------------------------- */
 
@@ -219,11 +257,30 @@ PYCONV_API pyconv_status pyconv_list_plans(pyconv_handle *handle, pyconv_pass pa
 
 /* ---- The machine -------------------------------------------------------- */
 
+typedef struct pyconv_cpu_info {
+  char model[64];                /* the brand string */
+  unsigned family, model_number; /* as CPUID gives them; 0 on other architectures */
+  int64_t l1_bytes, l2_bytes;    /* what plans count on */
+  int has_threads;               /* zero in a build without threads of its own */
+  int64_t reserved[4];
+} pyconv_cpu_info;
+
+PYCONV_API pyconv_cpu_info pyconv_describe_cpu(void);
+
 /* The ISAs that pyconv knows, best first for this CPU; NULL past the last. */
 PYCONV_API const char *pyconv_isa_name(int index);
 /* Why an ISA cannot be used here; NULL where it can. The system's permission for AMX is asked
  * for, and so can be refused, only when the first bfloat16 handle is made. */
 PYCONV_API const char *pyconv_isa_obstacle(const char *isa);
+
+/* The ISA that a handle of this type would use, given `isa` or NULL: a constant string. */
+PYCONV_API pyconv_status pyconv_choose_isa(const char *isa, pyconv_dtype dtype,
+                                           const char **chosen);
+
+/* Runs `rounds` rounds of bare multiply-adds on each thread, in the type that `dtype` is summed
+ * in, and gives the FLOPs done by all. Timed, that is the limit for a benchmark. */
+PYCONV_API pyconv_status pyconv_peak_fma(const char *isa, pyconv_dtype dtype, int threads,
+                                         int64_t rounds, double *flops);
 
 PYCONV_API int pyconv_get_num_threads(void);
 /* 0 restores the default, which follows affinity, the cgroup quota and OpenMP's limit. */
@@ -233,8 +290,19 @@ PYCONV_API pyconv_status pyconv_set_num_threads(int threads);
  * calls then follow their caller's mode. */
 PYCONV_API void pyconv_set_flush_subnormals(int on);
 
+/* ---- Memory ------------------------------------------------------------- */
+
+/* For results: aligned to a cache line and, once freed, kept for reuse, since the first touch of a
+ * fresh page costs more than a depthwise layer spends on it. NULL when out of memory. */
+PYCONV_API void *pyconv_allocate(size_t bytes);
+PYCONV_API void pyconv_free(void *data);
+
 /* Gives the memory that pyconv keeps for reuse back to the system. Safe at any time. */
 PYCONV_API void pyconv_release_memory(void);
+
+/* `count` dense matrices of (rows / 2, cols, 2) 16-bit elements, each to (cols / 2, rows, 2). */
+PYCONV_API pyconv_status pyconv_vnni_transpose(const char *isa, void *to, const void *from,
+                                               int64_t count, int64_t rows, int64_t cols);
 
 #ifdef __cplusplus
 }

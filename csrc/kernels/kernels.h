@@ -9,7 +9,7 @@
  * operand is always scratch. */
 #pragma once
 
-#include "common.h"
+#include "platform/common.h"
 
 /* ---- Products ----------------------------------------------------------- */
 
@@ -48,20 +48,20 @@ enum { MAX_VECTORS = 8 };
 
 typedef struct gemm_kernels {
   pyconv_dtype type; /* of A and B */
-  int pack;          /* consecutive depths that share a lane: 2 for VNNI pairs */
+  int per_lane;      /* consecutive depths that share a lane: 2 for VNNI pairs */
   int lanes;
   int depth_unit;            /* depth, in elements, that one instruction can take */
   int rows[MAX_VECTORS + 1]; /* tallest register tile for each width; 0 where there is none */
   void (*multiply)(const product *);
-  void (*enter)(void), (*leave)(void); /* optional: around a thread's share of an execution */
+  void (*leave)(void); /* optional: gives up the thread's state, before foreign code runs */
 } gemm_kernels;
 
 /* The simplest epilogues, which some kernels apply as they store. All are of the sum type. */
-typedef struct fusion {
+typedef struct register_epilogue {
   const char *bias;             /* optional */
   int64_t addend;               /* how far from each result its addend lies; 0 for none */
   pyconv_activation activation; /* none, ReLU or ReLU6 */
-} fusion;
+} register_epilogue;
 
 /* How small groups of channels share a vector: lane j of C takes from lane index[j] + input of A,
  * for each of a group's inputs. */
@@ -70,21 +70,21 @@ typedef struct lane_groups {
   int32_t index[CACHE_LINE / sizeof(float)];
 } lane_groups;
 
-enum { MAX_STREAMS = 3, MAX_LINES = 64, STENCIL_TAPS = 3 };
+enum { MAX_LATER_ROWS = 3, MAX_LINES = 64, STENCIL_TAPS = 3 };
 
 /* A row of pixels that a later call reads or writes. It is prefetched. */
-typedef struct lane_stream {
+typedef struct later_row {
   int64_t offset;        /* from this call's operand */
   int64_t pixels, pitch; /* how many there are for each of this call's, and how far apart */
   int64_t part;          /* of dense pixels: which of the phases that share them this is */
   bool dense;            /* the call's columns are all of a pixel */
-} lane_stream;
+} later_row;
 
-typedef struct lane_streams {
+typedef struct later_rows {
   int count;
-  lane_stream a[MAX_STREAMS];
-  lane_stream other; /* of B for `slide_long`, and otherwise of C */
-} lane_streams;
+  later_row a[MAX_LATER_ROWS];
+  later_row other; /* of B for `depthwise_weights`, and otherwise of C */
+} later_rows;
 
 /* A product lane by lane. There are no panels, and no lane beyond n is read.
  *
@@ -97,16 +97,18 @@ typedef struct lane_product {
    * That is padding without a copy. a_row must be positive. */
   int64_t window_start, window_bytes;
   const lane_groups *groups; /* optional; n is then whole groups */
-  int64_t input_stride;      /* `slide` sums the inputs, of B; `slide_long` has a C for each */
-  bool totals;               /* n is at most one vector, and C[i] is the sum over j */
-  lane_streams streams;
+  int64_t
+      input_stride; /* `depthwise` sums the inputs, of B; `depthwise_weights` has a C for each */
+  bool totals;      /* n is at most one vector, and C[i] is the sum over j */
+  later_rows later;
 
-  /* `slide` and `stencil` only. */
+  /* `depthwise` and `stencil` only. */
   int64_t tallest; /* the most rows to take through the columns at a time */
   bool bypass;     /* C is whole cache lines that are not added to, and need not stay in cache */
-  const fusion *fusion; /* optional, where C is not added to; a broadcast has one bias */
+  const register_epilogue
+      *epilogue; /* optional, where C is not added to; a broadcast has one bias */
 
-  /* `slide_long` only: it does several lines, each with its own A and C. */
+  /* `depthwise_weights` only: it does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;
   /* For each t, a bit for each line whose A_t is not zero. Optional for one line. */
   const uint64_t *present;
@@ -135,9 +137,9 @@ typedef struct transform {
   const char *from;
   char *to;
   int64_t from_stride[2], to_stride[2];
-  int64_t channels;     /* the first three kinds also write whole vectors */
-  bool add;             /* TAPS only */
-  const fusion *fusion; /* OUTPUT only, and optional */
+  int64_t channels;                  /* the first three kinds also write whole vectors */
+  bool add;                          /* TAPS only */
+  const register_epilogue *epilogue; /* OUTPUT only, and optional */
 } transform;
 
 /* ---- Lines of elements -------------------------------------------------- */
@@ -154,7 +156,7 @@ typedef struct move {
 } move;
 
 /* to = activation(sums + bias + addend), on adjacent columns. `to` may be `sums` or `addend`. */
-typedef struct finish {
+typedef struct epilogue_call {
   char *to;
   const char *sums, *addend, *bias; /* addend and bias are optional; bias is of the sum type */
   pyconv_dtype to_type, addend_type;
@@ -163,7 +165,7 @@ typedef struct finish {
   bool bias_by_row; /* one bias for each row, and not one for each column */
   pyconv_activation activation;
   double negative_slope;
-} finish;
+} epilogue_call;
 
 /* ---- Looking at values -------------------------------------------------- */
 
@@ -196,19 +198,19 @@ typedef struct move_kernels {
   /* 16-bit elements. Columns are pairs, and adjacent in `to`. */
   void (*pair_lines)(const move *);     /* columns adjacent in `from` */
   void (*pair_transpose)(const move *); /* rows adjacent in `from` */
-  void (*finish)(const finish *);
+  void (*epilogue)(const epilogue_call *);
 } move_kernels;
 
 typedef struct vector_kernels {
   int lanes;
-  int slide_rows; /* tallest register tile of `slide` */
+  int depthwise_rows; /* tallest register tile of `depthwise` */
   const gemm_kernels *gemm;
   /* To broadcast is to take B_t[p] as one number, and A in whole vectors without a window. */
-  void (*slide)(const lane_product *, bool broadcast);
+  void (*depthwise)(const lane_product *, bool scalar);
   /* For a count and a depth from 1 to STENCIL_TAPS, without groups. It sums over t first. */
   void (*stencil)(const lane_product *);
   /* For few rows and long sums. Their order depends on m and on the lines. */
-  void (*slide_long)(const lane_product *);
+  void (*depthwise_weights)(const lane_product *);
   void (*transform)(const transform *);
   /* Along one axis: how much the square of a tile's pixel adds to that of an output's rounding
    * error, by output and pixel, for a filter of norm 1 and in units of one rounding. */
@@ -225,5 +227,5 @@ typedef struct vector_kernels {
   /* 64-bit tables only: like `transpose` on 2x2 blocks of 16-bit elements, each transposed too. */
   void (*vnni_transpose)(const move *);
   /* Runs `rounds` rounds of independent multiply-adds; returns the FLOPs done. */
-  double (*burn)(int64_t rounds);
+  double (*peak_fma)(int64_t rounds);
 } vector_kernels;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cpu.h"
+#include "platform/cpu.h"
 
 enum {
   MULTIPLY_LATENCY = 4,
@@ -32,7 +32,7 @@ static double load_factor(const job *j, bool misaligned) {
 }
 
 /* An AMX multiply takes a cycle a row whatever its depth, and a tile load about twelve. */
-static double tile_step_cycles(double rows, double vectors) {
+static double amx_step_cycles(double rows, double vectors) {
   const double loads = 12 * (ceil(rows / 16) + vectors);
   return fmax(rows * vectors, loads) + (rows < 16 ? loads / 2 : 0); /* too short to hide them */
 }
@@ -42,9 +42,9 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
   const double tiles = (double)ceil_div(size.m, tallest), rows = (double)size.m / tiles,
                vectors = (double)width;
   const double unit = multiply_cycles(j),
-               steps = (double)ceil_div(size.depth * gemm->pack, gemm->depth_unit);
-  double step = tile_step_cycles(rows, vectors);
-  if (gemm->depth_unit == gemm->pack) {
+               steps = (double)ceil_div(size.depth * gemm->per_lane, gemm->depth_unit);
+  double step = amx_step_cycles(rows, vectors);
+  if (gemm->depth_unit == gemm->per_lane) {
     const double loads = rows + vectors * load_factor(j, size.misaligned);
     step = fmax(fmax(rows * vectors, loads) * unit,
                 fmax(MULTIPLY_LATENCY, vectors * vector_bytes(j) / L2_BYTES_PER_CYCLE));
@@ -65,11 +65,11 @@ double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_siz
   return cycles;
 }
 
-double slide_cycles(const job *j, unsigned how, call_size size) {
-  const double tiles = (double)ceil_div(size.m, j->vectors->slide_rows),
+double depthwise_cycles(const job *j, unsigned how, call_size size) {
+  const double tiles = (double)ceil_div(size.m, j->vectors->depthwise_rows),
                rows = (double)size.m / tiles;
   const double unit = vector_cycles(j), depth = (double)size.depth;
-  const double a_loads = how & SLIDING ? depth + ceil(depth / 4) * (rows - 1) : depth * rows;
+  const double a_loads = how & SHARED_LOADS ? depth + ceil(depth / 4) * (rows - 1) : depth * rows;
   const double loads = a_loads * load_factor(j, size.misaligned) + depth;
   const double latency = depth * MULTIPLY_LATENCY / (how & LONG_SUMS ? 3 : 1);
   const double entry =
@@ -90,12 +90,13 @@ static double filled(const job *j, int64_t extent) {
 double move_cycles(const job *j, move_size size) {
   const double scalar = 1.2, lane = multiply_cycles(j) / j->vectors->lanes;
   const bool transposes = size.from_planar != size.to_planar && size.channels > 1;
-  const bool weaves = size.channels <= 4 && size.channels < j->vectors->lanes && !size.padded &&
-                      size.step == 1 && j->type == j->sum_type && size.width >= j->vectors->lanes;
+  const bool interleaves = size.channels <= 4 && size.channels < j->vectors->lanes &&
+                           !size.padded && size.step == 1 && j->type == j->sum_type &&
+                           size.width >= j->vectors->lanes;
   double each;
   const bool sparse = size.step > 1 && (size.from_planar || size.channels == 1);
   if (sparse && (size.step > 2 || size.scatters)) each = scalar;
-  else if (transposes && weaves)
+  else if (transposes && interleaves)
     each = 2 * (double)size.channels * lane + 0.5 * scalar * j->vectors->lanes / (double)size.width;
   else if (transposes)
     each = fmin(scalar, 7 * lane / filled(j, size.width) / filled(j, size.channels));
@@ -107,21 +108,7 @@ double move_cycles(const job *j, move_size size) {
   return COPY_CYCLES + LINE_CYCLES * lines + each * (double)size.pixels * (double)size.channels;
 }
 
-double strip_cycles(const job *j, const strip *s, int64_t channels) {
-  const strip_axis *w = &s->axes[AXIS_W];
-  const bool whole_rows = w->step == 1 && w->segments == 1 && w->length == j->axes[AXIS_W].source;
-  const int64_t width =
-      whole_rows ? w->length * s->axes[AXIS_H].length : min64(w->length, j->axes[AXIS_W].source);
-  const move_size size = {s->segment_pixels,
-                          max64(width, 1),
-                          w->step,
-                          channels,
-                          j->traits & SOURCE_PLANAR,
-                          s->planar,
-                          s->channels != j->groups * j->inputs,
-                          false};
-  return (double)s->segments * (COPY_CYCLES + move_cycles(j, size));
-}
+double copy_setup_cycles(void) { return COPY_CYCLES; }
 
 double far_cycles(double bytes) { return bytes / FAR_BYTES_PER_CYCLE; }
 

@@ -2,7 +2,7 @@
  * moves. It only ranks plans, so it leaves out what they all pay alike. */
 #pragma once
 
-#include "strip.h"
+#include "grid.h"
 
 /* The time of one vector operation outside a GEMM, where loads of whole lines set the pace. */
 double vector_cycles(const job *j);
@@ -15,10 +15,11 @@ typedef struct call_size {
 
 double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_size size);
 
-/* How a lane-wise product runs: a load serves several rows; slide_long; loads are permuted. */
-enum { SLIDING = 1, LONG_SUMS = 2, PERMUTED = 4 };
+/* How a lane-wise product runs: a load serves several rows; depthwise_weights; loads are permuted.
+ */
+enum { SHARED_LOADS = 1, LONG_SUMS = 2, PERMUTED = 4 };
 
-double slide_cycles(const job *j, unsigned how, call_size size);
+double depthwise_cycles(const job *j, unsigned how, call_size size);
 
 /* Of summing the lanes of one vector. */
 double total_cycles(const job *j);
@@ -32,7 +33,8 @@ typedef struct move_size {
 } move_size;
 
 double move_cycles(const job *j, move_size size);
-double strip_cycles(const job *j, const strip *s, int64_t channels);
+/* Of working out one copy's loops. */
+double copy_setup_cycles(void);
 
 /* Packing the whole filter once. A shared copy also travels: to L3, or
  * more slowly to memory or from one core's L2 to another's. */

@@ -9,7 +9,8 @@
  * are inserted, because each tap reaches just one phase of the stride. */
 #pragma once
 
-#include "tensor.h"
+#include "kernels/isa.h"
+#include "tensor/view.h"
 
 /* Target index q * phases + r takes from each tap u of phase r the source at
  * q * step + tap_offset(u), or zero where that is out of range.
@@ -42,7 +43,7 @@ static inline int64_t taps_in_phase(const tap_axis *a, int64_t taps) {
 }
 
 /* Whether a phase's taps lie as far apart as its positions, so that one load serves several. */
-static inline bool slides(const tap_axis *a) {
+static inline bool shares_loads(const tap_axis *a) {
   return a->step * a->phases == a->dilation || (a->step == 1 && a->dilation == 1) || a->taps == 1;
 }
 
@@ -98,23 +99,8 @@ typedef struct operands {
   bool accumulate;
   float concentration; /* of the filter, where Winograd must hide its errors; otherwise 0 */
   char *shared;        /* scratch for all threads */
-  char *packed;        /* the packed filter: in `shared`, or in a frozen form */
+  char *packed;        /* the packed filter: in `shared`, or kept by frozen weights */
 } operands;
-
-/* The slots of a pass: the two operands and the result, then those that are optional. */
-typedef struct pass_slots {
-  int required, count;
-  pyconv_slot slot[6];
-} pass_slots;
-
-const char *pass_name(pyconv_pass pass);
-pass_slots slots_of(const geometry *g, pyconv_pass pass);
-pyconv_slot result_of(pyconv_pass pass);
-
-job job_of(const geometry *g, pyconv_pass pass, const isa *isa, unsigned traits);
-
-/* `tensors` has an entry for each slot. Returns their traits. */
-unsigned operands_of(const geometry *g, pyconv_pass pass, const tensor *tensors, operands *o);
 
 static inline int64_t taps_of(const job *j) {
   return j->axes[AXIS_D].taps * j->axes[AXIS_H].taps * j->axes[AXIS_W].taps;
@@ -148,7 +134,8 @@ static inline const gemm_kernels *best_gemm(const job *j) {
 
 /* A depth that the kernel divides into equal steps of whole pairs. */
 static inline int64_t padded_depth(const gemm_kernels *gemm, int64_t depth) {
-  return gemm->pack == 1 ? depth : round_up(depth, gemm->pack * ceil_div(depth, gemm->depth_unit));
+  return gemm->per_lane == 1 ? depth
+                             : round_up(depth, gemm->per_lane * ceil_div(depth, gemm->depth_unit));
 }
 
 /* Whether addresses in the padding could be too far from the tensor to compute. */

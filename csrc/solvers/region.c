@@ -1,6 +1,6 @@
 #include "region.h"
 
-#include "copy.h"
+#include "tensor/copy.h"
 
 bool clip_region(const job *j, side which, region *r, int64_t skipped[4]) {
   for (int axis = 0; axis < 4; axis++) {

@@ -1,15 +1,14 @@
 /* The solver interface.
  *
- *   job --propose--> configs --prepare--> plan: cost, scratch, phases of tasks
+ *   job --propose--> configs --prepare--> plan: cost, scratch, stages of tasks
  *
  * A solver is stateless, and to prepare a plan is to promise a right answer.
  * The config and the job fix the order of every sum. The thread count may only
  * change how the work is cut into tasks: that keeps the bits the same. */
 #pragma once
 
-#include "frozen.h"
 #include "job.h"
-#include "scheduler.h"
+#include "platform/scheduler.h"
 
 enum { MAX_KNOBS = 8, MAX_PROPOSALS = 32 };
 
@@ -30,6 +29,11 @@ typedef struct proposals {
   config config[MAX_PROPOSALS];
 } proposals;
 
+/* Everything that packed weights depend on, besides the weights themselves and the ISA. */
+typedef struct packing_key {
+  int64_t field[16];
+} packing_key;
+
 typedef struct plan plan;
 
 /* Both functions return NULL, or the reason why they cannot. */
@@ -47,18 +51,20 @@ typedef struct worker {
   const plan *plan;
   const operands *operands;
   char *scratch;
-  int64_t held; /* which block's data this phase last left in scratch; -1 for none */
+  int64_t held; /* which block's data this stage last left in scratch; -1 for none */
   lookahead ahead;
+  /* A task that can be long asks between its blocks. Once it is true, no result matters. */
+  bool (*should_stop)(struct worker *);
 } worker;
 
 typedef enum condition { ALWAYS, UNLESS_PACKED, IF_BIAS } condition;
 
-typedef struct phase {
+typedef struct stage {
   void (*run)(worker *, int64_t task);
   int64_t tasks;
   condition when;
   double cycles; /* of all its tasks; 0 where they are too few to matter */
-} phase;
+} stage;
 
 /* A solver's own plan starts with this, and fits in `any_plan`. */
 struct plan {
@@ -69,10 +75,10 @@ struct plan {
   const gemm_kernels *gemm;
   int64_t shared_bytes, thread_bytes;
   int64_t packed_bytes; /* of the packed filter, which starts the shared scratch */
-  form_key form;
+  packing_key packing_key;
   int64_t lookahead_at, lookahead_lines;
-  int phase_count;
-  phase phases[MAX_PHASES - 2]; /* the execution may add a first and a last */
+  int stage_count;
+  stage stages[MAX_STAGES - 2]; /* the execution may add a first and a last */
 };
 
 typedef union any_plan {
@@ -96,9 +102,9 @@ static inline void propose(proposals *list, config c) {
   if (list->count < MAX_PROPOSALS) list->config[list->count++] = c;
 }
 
-static inline void add_phase(plan *p, void (*run)(worker *, int64_t), int64_t tasks, condition when,
+static inline void add_stage(plan *p, void (*run)(worker *, int64_t), int64_t tasks, condition when,
                              double cycles) {
-  p->phases[p->phase_count++] = (phase){run, tasks, when, cycles};
+  p->stages[p->stage_count++] = (stage){run, tasks, when, cycles};
 }
 
 /* Adds room to a scratch total, and returns where it starts. One more cache line

@@ -49,12 +49,31 @@ FIELD(plan_info, tasks, 160);
 FIELD(plan_info, cycles, 168);
 VALUE(sizeof(pyconv_plan_info), 208);
 
+FIELD(runner, parallel_for, 0);
+FIELD(runner, should_stop, 8);
+FIELD(runner, poll_seconds, 16);
+FIELD(runner, context, 24);
+FIELD(runner, scratch, 32);
+FIELD(runner, scratch_bytes, 40);
+VALUE(sizeof(pyconv_runner), 80);
+
+FIELD(cpu_info, model, 0);
+FIELD(cpu_info, family, 64);
+FIELD(cpu_info, model_number, 68);
+FIELD(cpu_info, l1_bytes, 72);
+FIELD(cpu_info, l2_bytes, 80);
+FIELD(cpu_info, has_threads, 88);
+VALUE(sizeof(pyconv_cpu_info), 128);
+
 VALUE(PYCONV_ACCUMULATE, 1);
+VALUE(PYCONV_READ, 1);
+VALUE(PYCONV_WRITTEN, 2);
+VALUE(PYCONV_OPTIONAL, 4);
 
 /* Each enumerator's value is its place in the row. -1 ends a row. */
 static const int enumerators[][12] = {
     {PYCONV_OK, PYCONV_INVALID_VALUE, PYCONV_INVALID_TYPE, PYCONV_NOT_BOUND, PYCONV_IN_USE,
-     PYCONV_OUT_OF_MEMORY, -1},
+     PYCONV_OUT_OF_MEMORY, PYCONV_CANCELLED, -1},
     {PYCONV_FLOAT32, PYCONV_FLOAT64, PYCONV_BFLOAT16, PYCONV_FLOAT16, -1},
     {PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6, PYCONV_LEAKY_RELU, PYCONV_GELU, PYCONV_SILU, -1},
     {PYCONV_INPUT, PYCONV_WEIGHT, PYCONV_BIAS, PYCONV_RESIDUAL, PYCONV_OUTPUT, PYCONV_GRAD_OUTPUT,
@@ -113,6 +132,7 @@ static void bind_later_fields(pyconv_handle *handle) {
   REFUSES(pyconv_bind(handle, PYCONV_BIAS, &frozen), "frozen");
   pyconv_frozen_destroy(frozen.frozen);
   REFUSES(pyconv_bind(handle, PYCONV_SLOTS, NULL), "slot");
+  REFUSES(pyconv_bind_runner(handle, &(pyconv_runner){.reserved[3] = 1}), "reserved");
 }
 
 /* The second tid comes when the execution is finished, and has nothing to do but to be checked. */
@@ -153,7 +173,12 @@ static void pass_null_pointers(pyconv_handle *handle) {
   REFUSES(pyconv_execute_with(handle, PYCONV_FORWARD, NULL, 0), "tensors");
   REFUSES(pyconv_explain(handle, PYCONV_FORWARD, NULL, NULL), "info");
   REFUSES(pyconv_list_plans(handle, PYCONV_FORWARD, NULL, NULL, 1, &(int){0}), "infos");
-  pyconv_handle_destroy(NULL), pyconv_frozen_destroy(NULL);
+  REFUSES(pyconv_bind_runner(NULL, NULL), "handle");
+  REFUSES(pyconv_choose_isa(NULL, PYCONV_FLOAT32, NULL), "chosen");
+  REFUSES(pyconv_peak_fma(NULL, PYCONV_FLOAT32, 1, 1, NULL), "flops");
+  REFUSES(pyconv_vnni_transpose(NULL, NULL, &problem, 1, 2, 2), "to");
+  REFUSES(pyconv_vnni_transpose(NULL, handle, &problem, 1, 2, 3), "even");
+  pyconv_free(NULL), pyconv_handle_destroy(NULL), pyconv_frozen_destroy(NULL);
 }
 
 void test_abi(void) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "cgroup.h"
+#include "platform/cgroup.h"
 #include "suites.h"
 
 enum { UNLIMITED = PYCONV_MAX_THREADS };

@@ -1,7 +1,7 @@
 /* The copy planner: a random region from any layout to any other. */
 #include "array.h"
-#include "copy.h"
 #include "suites.h"
+#include "tensor/copy.h"
 
 /* A view's axes, as those of an array. */
 static const int array_axis[AXES] = {0, 2, 3, 4, 1};

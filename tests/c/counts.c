@@ -1,6 +1,6 @@
 /* What a suite costs on AMX, counted and not timed. The planner sees the tables' geometry and the
  * caches of a Sapphire Rapids core; the kernels do nothing but count. */
-#include "cpu.h"
+#include "platform/cpu.h"
 #include "rows.h"
 #include "soft_tiles.h"
 #include "solvers/job.h"
@@ -27,11 +27,11 @@ static void count_strided(const move *m) {
 }
 
 static void count_product(const product *p) { seen.vector_products += p->m * p->n; }
-static void count_slide_long(const lane_product *call) { count_product(&call->product); }
-static void count_slide(const lane_product *call, bool broadcast) {
+static void count_depthwise_weights(const lane_product *call) { count_product(&call->product); }
+static void count_depthwise(const lane_product *call, bool broadcast) {
   (void)broadcast, count_product(&call->product);
 }
-static void skip_finish(const finish *f) { (void)f; }
+static void skip_epilogue(const epilogue_call *f) { (void)f; }
 static void skip_total(const move *m, double *totals) { (void)m, (void)totals; }
 static void skip_transform(const transform *t) { (void)t; }
 static bool skip_all_finite(const move *m) { return m; }
@@ -43,15 +43,17 @@ static const isa *counting_isa(void) {
                                      .strided = count_strided,
                                      .pair_lines = count_move,
                                      .pair_transpose = count_move,
-                                     .finish = skip_finish};
+                                     .epilogue = skip_epilogue};
   static gemm_kernels tiles, gemm;
   static vector_kernels vectors[2];
   static const isa counting = {"counted", 0, {vectors, vectors + 1}, {&moves, &moves}, &tiles};
   tiles = soft_tile_gemm();
   gemm = *avx512_f32_vectors.gemm, gemm.multiply = count_product;
   vectors[0] = avx512_f32_vectors, vectors[1] = avx512_f64_vectors;
-  vectors[0].gemm = &gemm, vectors[0].slide = count_slide, vectors[0].transform = skip_transform;
-  vectors[0].slide_long = vectors[0].stencil = count_slide_long, vectors[0].total = skip_total;
+  vectors[0].gemm = &gemm, vectors[0].depthwise = count_depthwise,
+  vectors[0].transform = skip_transform;
+  vectors[0].depthwise_weights = vectors[0].stencil = count_depthwise_weights,
+  vectors[0].total = skip_total;
   vectors[0].all_finite = skip_all_finite, vectors[1].vnni_transpose = count_move;
   return &counting;
 }
@@ -94,12 +96,12 @@ static void count_row(const row *r, pyconv_pass pass, layout order, tally *sum) 
 
 static void count_pass(const char *path, pyconv_pass pass, layout order) {
   const char *order_name = order == LAYOUT_LAST ? "channels last" : "channels first";
-  printf("  %s, %s\n", pass_name(pass), order_name);
+  printf("  %s, %s\n", pyconv_pass_name(pass), order_name);
   tally sum = {0};
   FILE *file = open_rows(path);
   for (row r; next_row(file, &r);) {
     begin_case(0);
-    describe("counts of %s, %s, %s", r.name, pass_name(pass), order_name);
+    describe("counts of %s, %s, %s", r.name, pyconv_pass_name(pass), order_name);
     count_row(&r, pass, order, &sum);
   }
   const double useful = sum.useful / sum.weight, loads = sum.loads / sum.weight;
@@ -107,7 +109,7 @@ static void count_pass(const char *path, pyconv_pass pass, layout order) {
          " moved elements one by one\n",
          100 * useful, loads, sum.strided, sum.moved);
   begin_case(0);
-  describe("counts of %s, %s, %s", path, pass_name(pass), order_name);
+  describe("counts of %s, %s, %s", path, pyconv_pass_name(pass), order_name);
   CHECK(useful >= least_useful, "too few of the tiles' multiply-adds are useful");
   CHECK(loads <= most_loads, "too many tile loads for each multiply");
   CHECK(!sum.strided, "some elements move one by one");

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "problem.h"
+#include "api/problem.h"
 
 double multiply_adds(const pyconv_problem *p) {
   int64_t output[3];

@@ -5,22 +5,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cpu.h"
+#include "platform/cpu.h"
 
 _Atomic int64_t calls_on_tiles;
 
 #ifdef BUILT_amx
-#include "vector/amx_tiles.h"
+#include "kernels/vector/amx.h"
 
-static const tile_config foreign = {.palette = 1, .row_bytes = {4}, .rows = {1}};
+static const amx_config foreign = {.palette = 1, .row_bytes = {4}, .rows = {1}};
 
 void foreign_tiles_load(const isa *isa) {
-  if (isa->needs & CPU_AMX) tiles_configure(&foreign);
+  if (isa->needs & CPU_AMX) amx_configure(&foreign);
 }
 
 void foreign_tiles_check(const isa *isa) {
   if (!(isa->needs & CPU_AMX)) return;
-  tile_config now;
+  amx_config now;
   __asm__ volatile("sttilecfg %0" : "=m"(now));
   calls_on_tiles += !now.palette;
   CHECK(!now.palette || !memcmp(&now, &foreign, sizeof now), "the tiles were left configured");

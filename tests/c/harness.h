@@ -1,7 +1,7 @@
 /* Cases, seeded random numbers, memory between guard pages, and elements of any type. */
 #pragma once
 
-#include "isa.h"
+#include "kernels/isa.h"
 
 /* ---- Cases -------------------------------------------------------------- */
 

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cpu.h"
+#include "api/problem.h"
 #include "foreign_tiles.h"
-#include "problem.h"
+#include "platform/cpu.h"
 #include "soft_tiles.h"
 #include "suites.h"
 
@@ -56,7 +56,7 @@ static void test_tiles_on_demand(void) {
   for (int turn = 0; turn < 2; turn++, p.dtype = PYCONV_BFLOAT16) {
     pyconv_handle *handle;
     if (SUCCEEDS(pyconv_handle_create(&p, NULL, &handle))) pyconv_handle_destroy(handle);
-    const bool asked = tiles_are_permitted() || cpu_tiles_refused();
+    const bool asked = tiles_are_permitted() || cpu_amx_refused();
     CHECK(asked == (listed && turn), "after %s, asked is %d", dtype_name(p.dtype), asked);
   }
 }
@@ -109,12 +109,12 @@ static void test_kernels(const isa *isa, const settings *s) {
     snprintf(name, sizeof name, "%s float%d", isa->name, 8 * (int)size_of(real));
     const vector_kernels *vectors = isa->vectors[real];
     if (is_new(vectors)) {
-      test_gemm(name, vectors->gemm), test_slide(name, vectors);
-      test_transforms(name, vectors), test_sweeps(name, vectors);
+      test_gemm(name, vectors->gemm), test_depthwise(name, vectors);
+      test_transforms(name, vectors), test_reductions(name, vectors);
       if (real == PYCONV_FLOAT64) test_vnni_transpose(name, vectors);
     }
     if (is_new(isa->moves[real])) {
-      test_moves(name, isa->moves[real], real), test_finish(name, isa->moves[real], real);
+      test_moves(name, isa->moves[real], real), test_epilogue(name, isa->moves[real], real);
       if (real == PYCONV_FLOAT32) test_halves(name, isa->moves[real], isa->needs & CPU_AVX512_BF16);
     }
   }

@@ -268,7 +268,7 @@ static pyconv_dtype type_beside(pyconv_dtype real) {
   return real == PYCONV_FLOAT32 && one_in(2) ? halves[between(0, 1)] : real;
 }
 
-static void finish_case(const move_kernels *moves, pyconv_dtype real, finish f) {
+static void epilogue_case(const move_kernels *moves, pyconv_dtype real, epilogue_call f) {
   f.to_type = type_beside(real), f.addend_type = type_beside(real), f.bias_by_row = one_in(2);
   const plane sums = numbers(real, f.rows, f.cols, COLUMNS);
   const plane addend = numbers(f.addend_type, f.rows, f.cols, COLUMNS);
@@ -279,7 +279,7 @@ static void finish_case(const move_kernels *moves, pyconv_dtype real, finish f) 
   f.to = to.data, f.to_row = to.row, f.sums = sums.data, f.sums_row = sums.row;
   if (!one_in(3)) f.addend = addend.data, f.addend_row = addend.row;
   if (!one_in(3)) f.bias = bias.data, f.bias_row = bias.row;
-  moves->finish(&f);
+  moves->epilogue(&f);
   for (int64_t r = 0; r < f.rows; r++) {
     for (int64_t c = 0; c < f.cols; c++) {
       double sum = get(real, at(sums, r, c));
@@ -297,21 +297,21 @@ static void finish_case(const move_kernels *moves, pyconv_dtype real, finish f) 
   compare(to, blank);
 }
 
-void test_finish(const char *name, const move_kernels *moves, pyconv_dtype real) {
+void test_epilogue(const char *name, const move_kernels *moves, pyconv_dtype real) {
   for (pyconv_activation activation = PYCONV_IDENTITY; activation <= PYCONV_SILU; activation++) {
     for (int64_t turn = 0; turn < 3 * LONGEST; turn++) {
-      const finish f = {.rows = turn / LONGEST + 1,
-                        .cols = turn % LONGEST + 1,
-                        .activation = activation,
-                        .negative_slope = 0.25};
+      const epilogue_call f = {.rows = turn / LONGEST + 1,
+                               .cols = turn % LONGEST + 1,
+                               .activation = activation,
+                               .negative_slope = 0.25};
       begin_case((uint64_t)(turn << 8 | activation));
       describe("%s finish of %" PRId64 " columns with activation %d", name, f.cols, activation);
-      finish_case(moves, real, f);
+      epilogue_case(moves, real, f);
     }
   }
 }
 
-/* ---- Sweeps ------------------------------------------------------------- */
+/* ---- Reductions --------------------------------------------------------- */
 
 static void total_case(const vector_kernels *vectors, int64_t rows, int64_t cols, adjacency way) {
   const pyconv_dtype real = vectors->gemm->type;
@@ -387,17 +387,18 @@ static void census_case(const vector_kernels *vectors, int64_t rows, int64_t col
   }
 }
 
-void test_sweeps(const char *name, const vector_kernels *vectors) {
+void test_reductions(const char *name, const vector_kernels *vectors) {
   for (int64_t extent = 1; extent <= LONGEST; extent++) {
     begin_case((uint64_t)extent);
-    describe("%s sweeps over %" PRId64 " elements", name, extent);
+    describe("%s reductions over %" PRId64 " elements", name, extent);
     total_case(vectors, between(1, 40), extent, COLUMNS);
     total_case(vectors, extent + PICK(0, 256), between(1, 3), ROWS);
     finite_case(vectors, between(1, 3), extent);
     measure_case(vectors, extent);
     census_case(vectors, between(1, 20), extent, true);
     census_case(vectors, between(1, 3), extent + PICK(0, 300), false);
-    CHECK(vectors->burn(extent) == (double)extent * vectors->burn(1) && vectors->burn(1) > 0,
+    CHECK(vectors->peak_fma(extent) == (double)extent * vectors->peak_fma(1) &&
+              vectors->peak_fma(1) > 0,
           "burn's count does not grow with its rounds");
   }
 }

@@ -58,9 +58,9 @@ static void complete(product_case *t, pyconv_dtype type, int64_t a_bytes, int64_
   p->ahead = &t->ahead;
 }
 
-/* The sum over the batch and the steps from `first` to `end`, of `pack`
+/* The sum over the batch and the steps from `first` to `end`, of `per_lane`
  * adjacent products. */
-static int dot(const product_case *t, offset_pair start, int64_t first, int64_t end, int pack) {
+static int dot(const product_case *t, offset_pair start, int64_t first, int64_t end, int per_lane) {
   const int64_t size = t->a.size, a_step = t->p.a_step / size, b_step = t->p.b_step / size;
   int sum = 0;
   for (const offset_pair *entry = t->batch; entry < t->batch + t->p.count; entry++) {
@@ -68,7 +68,7 @@ static int dot(const product_case *t, offset_pair start, int64_t first, int64_t 
     int64_t j = (start.b + entry->b) / size + first * b_step;
     for (int64_t p = first; p < end; p++, i += a_step, j += b_step) {
       sum += t->a.values[i] * t->b.values[j];
-      if (pack == 2) sum += t->a.values[i + 1] * t->b.values[j + 1];
+      if (per_lane == 2) sum += t->a.values[i + 1] * t->b.values[j + 1];
     }
   }
   return sum;
@@ -85,8 +85,8 @@ static void compare(const product_case *t) {
 
 static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, int64_t m,
                       int64_t n) {
-  const int64_t word = gemm->pack * size_of(gemm->type), width = vectors * gemm->lanes;
-  const bool tiles = gemm->depth_unit > gemm->pack;
+  const int64_t word = gemm->per_lane * size_of(gemm->type), width = vectors * gemm->lanes;
+  const bool tiles = gemm->depth_unit > gemm->per_lane;
   const int64_t depth = tiles && one_in(4) ? PICK(16, 17, 18, 32, 48) : between(1, tiles ? 15 : 9);
   product_case t = {.p = {.m = m, .n = n, .depth = depth, .vectors = vectors}};
   product *p = &t.p;
@@ -102,9 +102,8 @@ static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, i
   for (int64_t j = 0; j < n; j++) {
     const int64_t column = j / width * p->b_panel + j % width * word;
     for (int64_t i = 0; i < m; i++)
-      expect(&t, i, j, dot(&t, (offset_pair){i * p->a_row, column}, 0, depth, gemm->pack));
+      expect(&t, i, j, dot(&t, (offset_pair){i * p->a_row, column}, 0, depth, gemm->per_lane));
   }
-  if (gemm->enter) gemm->enter();
   gemm->multiply(p);
   if (gemm->leave) gemm->leave();
   compare(&t);
@@ -127,15 +126,15 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
 
 /* ---- Lane-wise products -------------------------------------------------- */
 
-typedef enum slide_kind {
+typedef enum depthwise_kind {
   VECTOR,
   STENCIL,
   BROADCAST,
   TOTALS,
   LONG,
   LONG_TOTALS,
-  SLIDE_KINDS
-} slide_kind;
+  DEPTHWISE_KINDS
+} depthwise_kind;
 
 /* Small groups that fill at most one vector on either side. Returns the outputs of each. */
 static int choose_groups(lane_groups *g, int lanes) {
@@ -169,7 +168,7 @@ static int lane_sum(const product_case *t, const lane_product *call, int64_t lin
 }
 
 /* C has the rows of each line of each input, one after another. */
-static void expect_slide(const product_case *t, const lane_product *call, slide_kind kind) {
+static void expect_depthwise(const product_case *t, const lane_product *call, depthwise_kind kind) {
   const int64_t size = t->a.size, inputs = call->groups ? call->groups->inputs : 1,
                 m = call->product.m;
   for (int64_t row = 0; row < t->p.m; row++) {
@@ -188,14 +187,15 @@ static void expect_slide(const product_case *t, const lane_product *call, slide_
   }
 }
 
-/* A random fusion, and its effect on what is expected. */
-static fusion expect_fusion(const product_case *t, bool one_bias) {
+/* A random register epilogue, and its effect on what is expected. */
+static register_epilogue expect_epilogue(const product_case *t, bool one_bias) {
   const int64_t size = size_of(t->sum);
   const operand bias = operand_of(t->sum, (one_bias ? 1 : t->p.n) * size),
                 addend = operand_of(t->sum, t->c_bytes);
-  const fusion f = {one_in(2) ? bias.memory : NULL,
-                    one_in(2) ? (int64_t)((uintptr_t)addend.memory - (uintptr_t)t->p.c) : 0,
-                    PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
+  const register_epilogue f = {one_in(2) ? bias.memory : NULL,
+                               one_in(2) ? (int64_t)((uintptr_t)addend.memory - (uintptr_t)t->p.c)
+                                         : 0,
+                               PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
   for (int64_t i = 0; i < t->p.m; i++) {
     for (int64_t j = 0; j < t->p.n; j++) {
       const int64_t at = i * t->p.c_row + j * size;
@@ -210,16 +210,16 @@ static fusion expect_fusion(const product_case *t, bool one_bias) {
 }
 
 /* Operands end with their last lane, except for a broadcast, which reads A in whole vectors. */
-static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grouped, int64_t m,
-                       int64_t n) {
+static void depthwise_case(const vector_kernels *vectors, depthwise_kind kind, bool grouped,
+                           int64_t m, int64_t n) {
   const pyconv_dtype type = vectors->gemm->type;
   const int64_t size = size_of(type);
   lane_groups groups = {.inputs = 1};
   if (grouped) n = round_up(n, choose_groups(&groups, vectors->lanes));
   lane_product call = {.groups = grouped ? &groups : NULL,
-                       .streams = {(int)between(0, 2),
-                                   {{between(-99, 99), 1, size, 1, true}, {MIB, 2, MIB}},
-                                   {0, between(0, 1)}},
+                       .later = {(int)between(0, 2),
+                                 {{between(-99, 99), 1, size, 1, true}, {MIB, 2, MIB}},
+                                 {0, between(0, 1)}},
                        .tallest = PICK(2, 16, 16, 16),
                        .lines = kind == LONG ? PICK(1, 1, 2, 3, 3, 5) : 1,
                        .a_line = between(0, 20) * size,
@@ -245,13 +245,13 @@ static void slide_case(const vector_kernels *vectors, slide_kind kind, bool grou
   if (kind == LONG) call.present = present, call.c_line = m * p->c_row;
   call.input_stride = kind == LONG ? call.lines * call.c_line : p->depth * p->b_step;
   call.product = *p, call.product.m = m, call.product.n = n;
-  expect_slide(&t, &call, kind);
-  fusion fused;
+  expect_depthwise(&t, &call, kind);
+  register_epilogue fused;
   if (kind <= BROADCAST && !p->add && one_in(2))
-    fused = expect_fusion(&t, kind == BROADCAST), call.fusion = &fused;
-  if (kind >= LONG) vectors->slide_long(&call);
+    fused = expect_epilogue(&t, kind == BROADCAST), call.epilogue = &fused;
+  if (kind >= LONG) vectors->depthwise_weights(&call);
   else if (kind == STENCIL && p->count) vectors->stencil(&call);
-  else vectors->slide(&call, kind == BROADCAST);
+  else vectors->depthwise(&call, kind == BROADCAST);
   compare(&t);
 }
 
@@ -278,29 +278,29 @@ static void bypass_case(const vector_kernels *vectors, int64_t m) {
     char *room = guarded(m * row + CACHE_LINE, UNTOUCHED);
     call.product.c = results[bypass] = room + -(uintptr_t)room % CACHE_LINE, call.bypass = bypass;
     if (stencil) vectors->stencil(&call);
-    else vectors->slide(&call, false);
+    else vectors->depthwise(&call, false);
   }
   CHECK(!memcmp(results[0], results[1], (size_t)(m * row)), "C differs from the usual stores");
 }
 
-void test_slide(const char *name, const vector_kernels *vectors) {
+void test_depthwise(const char *name, const vector_kernels *vectors) {
   const int64_t lanes = vectors->lanes, turns = max64(lanes, 8);
   uint64_t seed = 0;
-  for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
+  for (int64_t m = 1; m <= vectors->depthwise_rows + 3; m++) {
     begin_case(seed++);
-    describe("%s slide past the caches, %" PRId64 " rows", name, m);
+    describe("%s depthwise past the caches, %" PRId64 " rows", name, m);
     bypass_case(vectors, m);
   }
-  for (slide_kind kind = VECTOR; kind < SLIDE_KINDS; kind++) {
+  for (depthwise_kind kind = VECTOR; kind < DEPTHWISE_KINDS; kind++) {
     const bool takes_groups = kind == VECTOR || kind == LONG;
     const int64_t rounds = kind == STENCIL || takes_groups ? 2 : 1;
-    for (int64_t m = 1; m <= vectors->slide_rows + 3; m++) {
+    for (int64_t m = 1; m <= vectors->depthwise_rows + 3; m++) {
       for (int64_t turn = 0; turn < rounds * turns; turn++) {
         begin_case(seed++);
         const int64_t n =
             turn % lanes + 1 + (kind != TOTALS && kind != LONG_TOTALS && one_in(4)) * lanes;
-        describe("%s slide of kind %d, %" PRId64 " x %" PRId64, name, kind, m, n);
-        slide_case(vectors, kind, takes_groups && turn >= turns, m, n);
+        describe("%s depthwise of kind %d, %" PRId64 " x %" PRId64, name, kind, m, n);
+        depthwise_case(vectors, kind, takes_groups && turn >= turns, m, n);
       }
     }
   }

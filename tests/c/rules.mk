@@ -8,6 +8,7 @@
 #   make check-shapes      full-size problems on AMX's loops, with the tiles in software
 #   make check-counts      useful multiply-adds, tile loads and scalar moves on AMX
 #   make check-spills      the disassembly of the x86 register tiles
+#   make check-layers      that includes go one way
 #
 # CHECK_OPTIONS replaces a target's own options; `check --help` lists them.
 
@@ -53,9 +54,12 @@ check-shapes: $(CHECK)
 check-counts: $(CHECK)
 	$< --counts pyconv/suites/resnet50.tsv
 
-check-spills: $(filter $(BUILD)/csrc/kernels/avx%,$(OBJECTS))
+check-spills: $(filter $(BUILD)/csrc/kernels/targets/avx%,$(OBJECTS))
 	$(PYTHON) tests/c/spills.py $^
+
+check-layers:
+	$(PYTHON) tests/c/layers.py
 
 -include $(TEST_OBJECTS:.o=.d)
 
-.PHONY: check $(addprefix check-,sanitized races arm nehalem shapes counts spills)
+.PHONY: check $(addprefix check-,sanitized races arm nehalem shapes counts spills layers)

@@ -21,7 +21,7 @@ void test_shapes(const isa *isa, const settings *s, const char *path) {
     }
     for (pyconv_pass pass = PYCONV_FORWARD; pass <= PYCONV_BACKWARD_WEIGHT; pass++) {
       begin_case(seed++);
-      describe("%s %s of %s in %s", isa->name, pass_name(pass), r.name, path);
+      describe("%s %s of %s in %s", isa->name, pyconv_pass_name(pass), r.name, path);
       trial t;
       trial_lay_out(&t, isa, &r.problem, pass, (layout)PICK(0, LAYOUT_LAST, LAYOUT_LAST),
                     (layout)between(LAYOUT_FIRST, LAYOUT_LAST));

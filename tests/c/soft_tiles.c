@@ -2,17 +2,16 @@
 
 #include <stdlib.h>
 
-#include "vector/tile_config.h"
+#include "kernels/vector/amx_config.h"
 
-enum { TILES = 8, ROW_BYTES = 4 * TILE_WORDS };
+enum { TILES = 8, ROW_BYTES = 4 * AMX_WORDS };
 
 _Thread_local tile_counts tile_work;
 bool tiles_only_count;
 
 static _Thread_local struct {
-  tile_config config;
-  uint32_t words[TILES][TILE_ROWS][TILE_WORDS];
-  bool entered;
+  amx_config config;
+  uint32_t words[TILES][AMX_ROWS][AMX_WORDS];
 } unit;
 
 static void require(bool condition, const char *rule) {
@@ -21,13 +20,13 @@ static void require(bool condition, const char *rule) {
 
 /* ---- The instructions --------------------------------------------------- */
 
-static void tiles_configure(const tile_config *config) {
+static void amx_configure(const amx_config *config) {
   static const uint8_t zeros[sizeof config->reserved];
   require(config->palette == 1 && !config->start_row, "the palette is 1, from row 0");
   require(!memcmp(config->reserved, zeros, sizeof zeros), "reserved bytes are zero");
   for (int t = 0; t < COUNT_OF(config->rows); t++) {
     const int rows = config->rows[t], bytes = config->row_bytes[t];
-    require(rows <= (t < TILES ? TILE_ROWS : 0) && bytes <= ROW_BYTES, "eight tiles of 16 x 64");
+    require(rows <= (t < TILES ? AMX_ROWS : 0) && bytes <= ROW_BYTES, "eight tiles of 16 x 64");
     require(!rows == !bytes, "a tile has both rows and columns, or neither");
   }
   unit.config = *config;
@@ -35,7 +34,7 @@ static void tiles_configure(const tile_config *config) {
   tile_work.configurations++;
 }
 
-static void tiles_release(void) { unit.config = (tile_config){0}; }
+static void amx_release(void) { unit.config = (amx_config){0}; }
 
 static int rows_of(int t) {
   require(unit.config.palette && unit.config.rows[t], "a tile is configured before it is used");
@@ -66,8 +65,8 @@ typedef float four_floats __attribute__((vector_size(16)));
 
 /* Columns past the configured ones stay zero or turn NaN, and are never stored. */
 static void multiply_tiles(int c, int a, int b, int rows, int depth) {
-  enum { QUARTERS = TILE_WORDS / 4 };
-  four_floats wide_a[2][QUARTERS], wide_b[TILE_ROWS][2][QUARTERS], sums[2][QUARTERS];
+  enum { QUARTERS = AMX_WORDS / 4 };
+  four_floats wide_a[2][QUARTERS], wide_b[AMX_ROWS][2][QUARTERS], sums[2][QUARTERS];
   four_words pairs[QUARTERS];
   for (int p = 0; p < depth; p++) {
     memcpy(pairs, unit.words[b][p], ROW_BYTES);
@@ -105,39 +104,33 @@ static void tile_dot(int c, int a, int b) {
   require(rows_of(a) == rows && unit.config.row_bytes[a] == 4 * depth &&
               unit.config.row_bytes[b] == unit.config.row_bytes[c],
           "the shapes agree");
-  tile_work.multiplies++, tile_work.issued += rows * TILE_WORDS * 2 * TILE_WORDS;
+  tile_work.multiplies++, tile_work.issued += rows * AMX_WORDS * 2 * AMX_WORDS;
   if (!tiles_only_count) multiply_tiles(c, a, b, rows, depth);
 }
 
-#define TILE_ZERO tile_zero
-#define TILE_LOAD tile_load
-#define TILE_STORE tile_store
-#define TILE_DOT tile_dot
+#define AMX_ZERO tile_zero
+#define AMX_LOAD tile_load
+#define AMX_STORE tile_store
+#define AMX_DOT tile_dot
 
-#include "brgemm_tiles.h"
+#include "kernels/gemm/brgemm_amx.h"
 
 /* ---- The table ---------------------------------------------------------- */
 
-/* Another library has always just been here. */
-static void checked_enter(void) {
-  unit.config = (tile_config){.palette = 1}, unit.entered = true;
-  tiles_enter();
-}
-
 static void checked_multiply(const product *p) {
-  require(unit.entered, "products come between enter and leave");
   require(p->a_step == WORD, "the rows of A are dense");
-  brgemm_tiles(p);
+  brgemm_amx(p);
 }
 
+/* Another library always comes next. */
 static void checked_leave(void) {
-  tiles_leave();
+  amx_leave();
   require(!unit.config.rows[0], "the tiles are released at the end");
-  unit.entered = false;
+  unit.config = (amx_config){.palette = 1};
 }
 
 gemm_kernels soft_tile_gemm(void) {
-  gemm_kernels table = TILE_KERNELS;
-  table.enter = checked_enter, table.multiply = checked_multiply, table.leave = checked_leave;
+  gemm_kernels table = AMX_KERNELS;
+  table.multiply = checked_multiply, table.leave = checked_leave;
   return table;
 }

@@ -16,13 +16,13 @@ typedef struct settings {
 
 /* Kernel tables alone. */
 void test_gemm(const char *name, const gemm_kernels *gemm);
-void test_slide(const char *name, const vector_kernels *vectors);
+void test_depthwise(const char *name, const vector_kernels *vectors);
 void test_transforms(const char *name, const vector_kernels *vectors);
-void test_sweeps(const char *name, const vector_kernels *vectors);
+void test_reductions(const char *name, const vector_kernels *vectors);
 void test_vnni_transpose(const char *name, const vector_kernels *vectors);
 void test_moves(const char *name, const move_kernels *moves, pyconv_dtype real);
 void test_halves(const char *name, const move_kernels *moves, bool flushes_bfloat16);
-void test_finish(const char *name, const move_kernels *moves, pyconv_dtype real);
+void test_epilogue(const char *name, const move_kernels *moves, pyconv_dtype real);
 
 /* Random suites. */
 void test_copies(const isa *isa, const settings *s);

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "parallel.h"
+#include "platform/threads.h"
 #include "suites.h"
 
 #if defined(BUILT_openmp) && defined(__linux__)

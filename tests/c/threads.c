@@ -1,11 +1,11 @@
-/* pyconv_execute_thread on plain pthreads: every schedule and thread count gives the same bits. */
+/* Passes on plain pthreads: every schedule and thread count gives the same bits. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "api/handle.h"
 #include "foreign_tiles.h"
-#include "handle.h"
 #include "suites.h"
 #include "trial.h"
 
@@ -107,6 +107,82 @@ static int schedules_case(trial *t) {
   return most;
 }
 
+/* ---- On a caller's parallel_for, and stopped ----------------------------- */
+
+typedef struct host {
+  arrival how;
+  _Atomic int64_t polls_left; /* it stops the pass when they are spent */
+} host;
+
+typedef struct hosted_call {
+  pyconv_body *body;
+  void *work;
+  int index;
+} hosted_call;
+
+static void *call_body(void *context) {
+  const hosted_call *c = context;
+  c->body(c->work, c->index);
+  return NULL;
+}
+
+/* A late call is never begun. */
+static void parallel_for(void *context, int count, pyconv_body *body, void *work) {
+  const arrival how = ((host *)context)->how;
+  hosted_call calls[MAX_CALLERS];
+  pthread_t ids[MAX_CALLERS];
+  for (int i = 0; i < (how == LATE ? 1 : count); i++) {
+    calls[i] = (hosted_call){body, work, count - 1 - i};
+    if (how != TOGETHER) call_body(&calls[i]);
+    else if (pthread_create(&ids[i], NULL, call_body, &calls[i])) abort();
+  }
+  for (int i = 0; how == TOGETHER && i < count; i++) pthread_join(ids[i], NULL);
+}
+
+static int spend_poll(void *context) { return ((host *)context)->polls_left-- <= 0; }
+
+static pyconv_runner runner_on(host *h) {
+  return (pyconv_runner){.parallel_for = parallel_for, .should_stop = spend_poll, .context = h};
+}
+
+/* However early a pass is stopped, the next on the same handle and frozen weights is right. */
+static void runner_case(trial *t) {
+  t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
+  const char *whole = run_alone(t, 1);
+  pyconv_handle *handle = NULL;
+  if (whole) SUCCEEDS(trial_open(t, (pyconv_options){.threads = MAX_CALLERS}, &handle));
+  for (int64_t polls = 0; handle && polls < 100; polls = 3 * polls + 1) {
+    pyconv_frozen_destroy(t->tensors[PYCONV_WEIGHT].frozen);
+    t->tensors[PYCONV_WEIGHT].frozen = pyconv_frozen_create();
+    host h = {(arrival)between(0, ARRIVALS - 1), polls};
+    const pyconv_runner runner = runner_on(&h);
+    const pyconv_status status = pyconv_run(handle, t->pass, t->tensors, t->flags, &runner);
+    CHECK(status == (h.polls_left < 0 ? PYCONV_CANCELLED : PYCONV_OK), "status %d", status);
+    trial_reset(t), h.polls_left = INT64_MAX;
+    SUCCEEDS(pyconv_run(handle, t->pass, t->tensors, t->flags, &runner));
+    CHECK(same_bits(result_of_trial(t), whole), "the bits differ after %" PRId64 " polls", polls);
+  }
+  pyconv_handle_destroy(handle);
+  pyconv_frozen_destroy(t->tensors[PYCONV_WEIGHT].frozen);
+  t->tensors[PYCONV_WEIGHT].frozen = NULL;
+}
+
+/* A tid that comes after its execution was stopped must not take the result for whole. */
+static void late_stop_case(const trial *t) {
+  pyconv_handle *handle;
+  if (trial_open(t, (pyconv_options){.threads = 2}, &handle)) return;
+  host h = {SERIAL, 0};
+  const pyconv_runner runner = runner_on(&h);
+  SUCCEEDS(pyconv_bind_runner(handle, &runner));
+  const pyconv_status first = pyconv_execute_thread(handle, t->pass, 0, 0, t->flags);
+  CHECK(first == (h.polls_left < 0 ? PYCONV_CANCELLED : PYCONV_OK), "status %d", first);
+  h.polls_left = INT64_MAX;
+  SUCCEEDS(pyconv_execute_thread(handle, t->pass, 0, 0, t->flags));
+  CHECK(pyconv_execute_thread(handle, t->pass, 0, 1, t->flags) == first, "the late tid differs");
+  SUCCEEDS(pyconv_execute_thread(handle, t->pass, 0, 1, t->flags));
+  pyconv_handle_destroy(handle);
+}
+
 /* ---- Whole calls at once, on one handle and one frozen filter ------------ */
 
 typedef struct sharer {
@@ -158,6 +234,7 @@ void test_threads(const isa *isa, const settings *s) {
     trial t;
     trial_randomize(&t, isa, random_problem(size), s->effort / 4);
     most = (int)max64(most, schedules_case(&t));
+    if (i % 2) runner_case(&t), late_stop_case(&t);
     begin_case(s->seed + (uint64_t)i);
     describe("%s, calls at once on one handle", isa->name);
     const pyconv_problem shared = random_problem(s->size);

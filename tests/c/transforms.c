@@ -155,7 +155,7 @@ static void check_line(const transform *t, pyconv_dtype real, const matrix m[2],
     }
   }
   const double allowed = 8 * rounding_of(real, factors);
-  const fusion *f = t->fusion;
+  const register_epilogue *f = t->epilogue;
   for (int64_t c = 0; c < t->channels; c++) {
     if (f && f->bias) exact[c] += get(real, f->bias + c * size);
     if (f && f->addend) exact[c] += get(real, before + line + c * size);
@@ -189,10 +189,11 @@ static void transform_case(const vector_kernels *vectors, transform_kind kind, c
   memset(from + channels * size_of(real), NAN_BYTE, (size_t)((whole - channels) * size_of(real)));
   t.from = from, t.to = tile_of(real, t.keep[0], t.keep[1], written, t.to_stride, &bytes);
   const char *before = memcpy(guarded(bytes, NO_FILL), t.to, (size_t)bytes);
-  fusion fused = {.addend = one_in(2) ? (int64_t)((uintptr_t)before - (uintptr_t)t.to) : 0,
-                  .activation = PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
+  register_epilogue fused = {.addend =
+                                 one_in(2) ? (int64_t)((uintptr_t)before - (uintptr_t)t.to) : 0,
+                             .activation = PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
   if (one_in(2)) fused.bias = tile_of(real, 1, 1, channels, (int64_t[2]){0}, &(int64_t){0});
-  if (kind == TRANSFORM_OUTPUT && one_in(2)) t.fusion = &fused;
+  if (kind == TRANSFORM_OUTPUT && one_in(2)) t.epilogue = &fused;
   vectors->transform(&t);
   for (int i = 0; i < t.keep[0]; i++) {
     for (int j = 0; j < t.keep[1]; j++) check_line(&t, real, m, i, j, before, written);

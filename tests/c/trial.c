@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "api/handle.h"
 #include "foreign_tiles.h"
-#include "handle.h"
 
 /* ---- Tensors ------------------------------------------------------------ */
 
@@ -92,19 +92,19 @@ static expectation expect(const trial *t, pyconv_slot slot, int64_t effort) {
   return e;
 }
 
-static bool is_result(const trial *t, pyconv_slot slot) {
+static bool is_written(const trial *t, pyconv_slot slot) {
   return slot == needed[t->pass][2] || slot == PYCONV_GRAD_BIAS;
 }
 
 void trial_fill(trial *t, int64_t effort) {
   for (pyconv_slot slot = 0; slot < PYCONV_SLOTS; slot++) {
     array *a = &t->op.arrays[slot];
-    if (!a->tensor.data || (is_result(t, slot) && !t->op.accumulate)) continue;
+    if (!a->tensor.data || (is_written(t, slot) && !t->op.accumulate)) continue;
     array_draw(a);
-    if (!is_result(t, slot)) array_write(a, NAN_BYTE);
+    if (!is_written(t, slot)) array_write(a, NAN_BYTE);
   }
   for (pyconv_slot slot = 0; slot < PYCONV_SLOTS; slot++) {
-    if (t->tensors[slot].data && is_result(t, slot))
+    if (t->tensors[slot].data && is_written(t, slot))
       t->expected[t->results++] = expect(t, slot, effort);
   }
 }
@@ -125,7 +125,7 @@ static void add_fused_operands(trial *t, layout usual) {
 static void broadcast_some_inputs(trial *t) {
   for (pyconv_slot slot = 0; slot < PYCONV_SLOTS; slot++) {
     array a = t->op.arrays[slot];
-    const bool written = is_result(t, slot) || a.tensor.data == t->tensors[PYCONV_OUTPUT].data;
+    const bool written = is_written(t, slot) || a.tensor.data == t->tensors[PYCONV_OUTPUT].data;
     if (!a.tensor.data || written || !one_in(2)) continue;
     array_broadcast(&a, (int)between(0, 4));
     attach(t, slot, a);
@@ -151,9 +151,9 @@ void trial_randomize(trial *t, const isa *isa, pyconv_problem p, int64_t effort)
   t->op.accumulate = !p.activation && one_in(5);
   t->flags = t->op.accumulate ? PYCONV_ACCUMULATE : 0;
   const layout usual = one_in(2) ? (layout)one_in(2) : random_layout();
-  describe_problem(isa, &p, pass_name(pass));
+  describe_problem(isa, &p, pyconv_pass_name(pass));
   for (const pyconv_slot *slot = needed[pass]; slot < needed[pass] + 3; slot++) {
-    add_tensor(t, *slot, is_result(t, *slot) ? own_or_wide(p.dtype) : p.dtype,
+    add_tensor(t, *slot, is_written(t, *slot) ? own_or_wide(p.dtype) : p.dtype,
                is_filter(*slot) || one_in(5) ? random_layout() : usual);
   }
   if (pass == PYCONV_FORWARD) add_fused_operands(t, usual);
@@ -219,10 +219,10 @@ static void verify_result(const trial *t, const expectation *e) {
                           : !isfinite(got),
           "%s[%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
           "] is %.9g and not %.9g",
-          slot_name(e->slot), index[0], index[1], index[2], index[3], index[4], got, value);
+          pyconv_slot_name(e->slot), index[0], index[1], index[2], index[3], index[4], got, value);
   }
   const int64_t nans = array_inspect(result);
-  CHECK(!nans || is_poisoned(t), "%s has %" PRId64 " NaNs", slot_name(e->slot), nans);
+  CHECK(!nans || is_poisoned(t), "%s has %" PRId64 " NaNs", pyconv_slot_name(e->slot), nans);
 }
 
 void trial_verify(const trial *t) {

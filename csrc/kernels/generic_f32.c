@@ -1,6 +1,0 @@
-#include "vector/generic_f32.h"
-
-#include "vector_table.h"
-
-const vector_kernels generic_f32_vectors = VECTOR_KERNELS;
-const move_kernels generic_f32_moves = MOVE_KERNELS;

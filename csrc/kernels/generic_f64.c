@@ -1,6 +1,0 @@
-#include "vector/generic_f64.h"
-
-#include "vector_table.h"
-
-const vector_kernels generic_f64_vectors = VECTOR_KERNELS;
-const move_kernels generic_f64_moves = MOVE_KERNELS;

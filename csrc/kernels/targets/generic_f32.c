@@ -1,0 +1,6 @@
+#include "kernels/vector/generic_f32.h"
+
+#include "vector_table.h"
+
+const vector_kernels generic_f32_vectors = VECTOR_KERNELS;
+const move_kernels generic_f32_moves = MOVE_KERNELS;

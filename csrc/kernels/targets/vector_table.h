@@ -1,0 +1,30 @@
+/* Fills a vector_kernels table. Include a vector header first. */
+#pragma once
+
+#include "kernels/depthwise/depthwise.h"
+#include "kernels/depthwise/depthwise_weights.h"
+#include "kernels/depthwise/stencil.h"
+#include "kernels/elementwise/reductions.h"
+#include "kernels/gemm/brgemm.h"
+#include "kernels/gemm/peak_fma.h"
+#include "kernels/winograd/screens.h"
+#include "kernels/winograd/transforms.h"
+#include "move_table.h"
+
+static const gemm_kernels real_gemm = GEMM_KERNELS;
+
+#define VECTOR_KERNELS                                                                             \
+  {.lanes = LANES,                                                                                 \
+   .depthwise_rows = DEPTHWISE_ROWS,                                                               \
+   .gemm = &real_gemm,                                                                             \
+   .depthwise = depthwise,                                                                         \
+   .stencil = stencil,                                                                             \
+   .depthwise_weights = depthwise_weights,                                                         \
+   .transform = transform_tile,                                                                    \
+   .leakage = leakage,                                                                             \
+   .measure = measure,                                                                             \
+   .count_weights = count_weights,                                                                 \
+   .total = total_columns,                                                                         \
+   .all_finite = all_finite,                                                                       \
+   .vnni_transpose = VNNI_TRANSPOSE,                                                               \
+   .peak_fma = peak_fma}

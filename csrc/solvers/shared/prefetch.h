@@ -1,0 +1,34 @@
+/* Fills a worker's lookahead list with what it will need next. */
+#pragma once
+
+#include "solvers/region.h"
+#include "solvers/solver.h"
+
+/* Reserves the list, unless the job's tensors are in cache anyway. Where the arithmetic
+ * is `light`, listing the lines costs more than fetching them from L3 does. */
+void prefetch_plan(plan *p, bool light);
+
+/* Whether a filter that tasks read from the user's memory matters more than the next source. */
+bool filter_is_far(const job *j);
+
+static inline bool prefetches(const worker *w) { return w->plan->lookahead_lines > 0; }
+
+/* The `part`-th of `parts` equal shares. */
+typedef struct share {
+  int64_t part, parts;
+} share;
+
+#define WHOLE ((share){0, 1})
+
+static inline void prefetch_clear(worker *w) { w->ahead.next = w->ahead.end = 0; }
+
+void prefetch_view(worker *w, view v, const int64_t count[AXES], share piece);
+
+/* The part of a region that lies within the source or the target. */
+void prefetch_region(worker *w, side which, region r, share piece);
+
+/* The source under a block of positions and a box of taps. */
+void prefetch_block(worker *w, const box *block, const box *taps, columns channels, share piece);
+
+/* Spreads the list over this many vector multiplies. */
+void prefetch_over(worker *w, int64_t multiplies);
