@@ -79,7 +79,7 @@ class BuildKernels(build_ext):
 extension = Extension(
     "pyconv._native.extension",
     ["pyconv/_native/extension.pyx"],
-    include_dirs=["include", "csrc", numpy.get_include()],
+    include_dirs=["include", numpy.get_include()],
     extra_compile_args=["-O2", "-g0"],
 )
 setup(

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "solvers/solver.h"
+#include "tensor/tensor.h"
 
 typedef struct execution execution;
 

@@ -6,6 +6,15 @@ from .._core.geometry import Geometry
 
 MAX_THREADS: int
 
+# Names, by their numbers in pyconv.h.
+PASSES: tuple[str, ...]
+SLOTS: tuple[str, ...]
+
+# By pass: the slots that it cannot do without, those that it may read, and those that it may write.
+REQUIRED_SLOTS: tuple[tuple[str, ...], ...]
+READ_SLOTS: tuple[tuple[str, ...], ...]
+WRITTEN_SLOTS: tuple[tuple[str, ...], ...]
+
 class PlanInfo(TypedDict):
     solver: str
     isa: str

@@ -6,6 +6,9 @@ cdef extern from "pyconv.h" nogil:
     enum:
         PYCONV_MAX_THREADS
         PYCONV_ACCUMULATE
+        PYCONV_READ
+        PYCONV_WRITTEN
+        PYCONV_OPTIONAL
 
     ctypedef enum pyconv_status:
         PYCONV_OK
@@ -27,7 +30,7 @@ cdef extern from "pyconv.h" nogil:
         pass
 
     ctypedef enum pyconv_pass:
-        pass
+        PYCONV_PASSES
 
     ctypedef enum pyconv_algorithm:
         pass
@@ -72,7 +75,20 @@ cdef extern from "pyconv.h" nogil:
         int64_t tasks
         double cycles
 
+    ctypedef struct pyconv_runner:
+        int (*should_stop)(void *) noexcept nogil
+        double poll_seconds
+
+    ctypedef struct pyconv_cpu_info:
+        char[64] model
+        unsigned family, model_number
+        int64_t l1_bytes, l2_bytes
+        bint has_threads
+
     const char *pyconv_last_error()
+    const char *pyconv_pass_name(pyconv_pass)
+    const char *pyconv_slot_name(pyconv_slot)
+    unsigned pyconv_slot_use(pyconv_pass, pyconv_slot)
     pyconv_status pyconv_output_size(const pyconv_problem *, int64_t *)
     pyconv_frozen *pyconv_frozen_create()
     void pyconv_frozen_destroy(pyconv_frozen *)
@@ -85,8 +101,9 @@ cdef extern from "pyconv.h" nogil:
     pyconv_status pyconv_bind_scratch(pyconv_handle *, void *, size_t)
     pyconv_status pyconv_execute(pyconv_handle *, pyconv_pass, unsigned)
     pyconv_status pyconv_execute_thread(pyconv_handle *, pyconv_pass, int, int, unsigned)
-    pyconv_status pyconv_execute_with(
-        pyconv_handle *, pyconv_pass, const pyconv_tensor *, unsigned)
+    pyconv_status pyconv_bind_runner(pyconv_handle *, const pyconv_runner *)
+    pyconv_status pyconv_run(
+        pyconv_handle *, pyconv_pass, const pyconv_tensor *, unsigned, const pyconv_runner *)
     pyconv_status pyconv_explain(
         pyconv_handle *, pyconv_pass, const pyconv_tensor *, pyconv_plan_info *)
     pyconv_status pyconv_list_plans(
@@ -97,30 +114,10 @@ cdef extern from "pyconv.h" nogil:
     pyconv_status pyconv_set_num_threads(int)
     void pyconv_set_flush_subnormals(int)
     void pyconv_release_memory()
-
-
-cdef extern from "cpu.h" nogil:
-    ctypedef struct cpu:
-        int64_t l1_bytes, l2_bytes
-        char[49] model
-        unsigned family, model_number
-
-    const cpu *this_cpu()
-
-
-cdef extern from "pool.h" nogil:
-    ctypedef enum pool_id:
-        POOL_RESULTS
-
-    void *pool_take(pool_id, size_t)
-    void pool_give(pool_id, void *)
-
-
-cdef extern from "parallel.h" nogil:
-    bint has_threads()
-
-
-cdef extern from "extras.h" nogil:
-    pyconv_status chosen_isa(const char *, pyconv_dtype, const char **)
-    pyconv_status vnni_transpose(const char *, void *, const void *, int64_t, int64_t, int64_t)
-    pyconv_status burn(const char *, pyconv_dtype, int, int64_t, double *)
+    void *pyconv_allocate(size_t)
+    void pyconv_free(void *)
+    pyconv_cpu_info pyconv_describe_cpu()
+    pyconv_status pyconv_choose_isa(const char *, pyconv_dtype, const char **)
+    pyconv_status pyconv_peak_fma(const char *, pyconv_dtype, int, int64_t, double *)
+    pyconv_status pyconv_vnni_transpose(
+        const char *, void *, const void *, int64_t, int64_t, int64_t)

@@ -1,6 +1,25 @@
 # Python's objects as pyconv.h's descriptors, and its statuses as exceptions.
 from libc.string cimport memset
 
+PASSES = tuple([c.pyconv_pass_name(<c.pyconv_pass>i).decode() for i in range(<int>c.PYCONV_PASSES)])
+SLOTS = tuple([c.pyconv_slot_name(<c.pyconv_slot>i).decode() for i in range(<int>c.PYCONV_SLOTS)])
+
+
+cdef list slots_with(unsigned bit, bint wanted):
+    by_pass = []
+    for pass_ in range(<int>c.PYCONV_PASSES):
+        uses = [
+            c.pyconv_slot_use(<c.pyconv_pass>pass_, <c.pyconv_slot>slot)
+            for slot in range(<int>c.PYCONV_SLOTS)]
+        by_pass.append(tuple([
+            name for name, use in zip(SLOTS, uses) if use and bool(use & bit) == wanted]))
+    return by_pass
+
+
+REQUIRED_SLOTS = tuple(slots_with(c.PYCONV_OPTIONAL, False))
+READ_SLOTS = tuple(slots_with(c.PYCONV_READ, True))
+WRITTEN_SLOTS = tuple(slots_with(c.PYCONV_WRITTEN, True))
+
 
 cdef int check(c.pyconv_status status) except -1:
     if status == c.PYCONV_OK:

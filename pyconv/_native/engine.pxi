@@ -34,6 +34,7 @@ cdef class Engine:
         for pass_, text in texts.items():
             options.config[<int>pass_] = text
         check(c.pyconv_handle_create(&problem, &options, &self.handle))
+        check(c.pyconv_bind_runner(self.handle, &interruptible))
         self.bound = {}
 
     def __dealloc__(self):
@@ -73,14 +74,14 @@ cdef class Engine:
         cdef c.pyconv_status status
         with nogil:
             status = c.pyconv_execute(self.handle, pass_, accumulate * c.PYCONV_ACCUMULATE)
-        check(status)
+        check_run(status)
 
     def execute_thread(self, c.pyconv_pass pass_, int start_thread, int tid, bint accumulate):
         cdef c.pyconv_status status
         with nogil:
             status = c.pyconv_execute_thread(
                 self.handle, pass_, start_thread, tid, accumulate * c.PYCONV_ACCUMULATE)
-        check(status)
+        check_run(status)
 
     cpdef execute_with(self, c.pyconv_pass pass_, list bindings, PackedWeights packed,
                        bint accumulate):
@@ -88,9 +89,9 @@ cdef class Engine:
         cdef c.pyconv_status status
         describe_all(bindings, packed, tensors)
         with nogil:
-            status = c.pyconv_execute_with(
-                self.handle, pass_, tensors, accumulate * c.PYCONV_ACCUMULATE)
-        check(status)
+            status = c.pyconv_run(
+                self.handle, pass_, tensors, accumulate * c.PYCONV_ACCUMULATE, &interruptible)
+        check_run(status)
 
     def explain(self, c.pyconv_pass pass_, list bindings, PackedWeights packed):
         cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors
@@ -129,5 +130,5 @@ cdef class Launch:
             # To C, NULL is a tensor left out, and not one without elements.
             tensors[<int>self.slots[i]].data = <void *>address if address else <void *>tensors
         with nogil:
-            status = c.pyconv_execute_with(self.engine.handle, self.pass_, tensors, 0)
-        check(status)
+            status = c.pyconv_run(self.engine.handle, self.pass_, tensors, 0, &interruptible)
+        check_run(status)

@@ -8,6 +8,7 @@ from . cimport capi as c
 cnp.import_array()
 
 include "descriptors.pxi"
+include "signals.pxi"
 include "engine.pxi"
 include "machine.pxi"
 include "results.pxi"

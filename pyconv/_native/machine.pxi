@@ -13,21 +13,21 @@ def isa_obstacles():
 def choose_isa(str isa, cnp.dtype dtype):
     cdef const char *chosen
     if isa is None:
-        check(c.chosen_isa(NULL, type_of(dtype), &chosen))
+        check(c.pyconv_choose_isa(NULL, type_of(dtype), &chosen))
     else:
-        check(c.chosen_isa(isa.encode(), type_of(dtype), &chosen))
+        check(c.pyconv_choose_isa(isa.encode(), type_of(dtype), &chosen))
     return chosen.decode()
 
 
 def describe_cpu():
-    cdef const c.cpu *cpu = c.this_cpu()
+    cdef c.pyconv_cpu_info cpu = c.pyconv_describe_cpu()
     return {
         "model": cpu.model.decode(errors="replace").strip(),
         "family": cpu.family,
         "model_number": cpu.model_number,
         "l1_bytes": cpu.l1_bytes,
         "l2_bytes": cpu.l2_bytes,
-        "openmp": c.has_threads(),
+        "openmp": cpu.has_threads,
     }
 
 
@@ -53,7 +53,7 @@ def vnni_transpose(str isa, cnp.ndarray to, cnp.ndarray source, int64_t count, i
     isa_name = isa.encode()
     cdef const char *name = isa_name
     with nogil:
-        status = c.vnni_transpose(
+        status = c.pyconv_vnni_transpose(
             name, cnp.PyArray_DATA(to), cnp.PyArray_DATA(source), count, rows, cols)
     check(status)
 
@@ -65,6 +65,6 @@ def peak_fma(str isa, cnp.dtype dtype, int threads, int64_t rounds):
     isa_name = isa.encode()
     cdef const char *name = isa_name
     with nogil:
-        status = c.burn(name, element, threads, rounds, &flops)
+        status = c.pyconv_peak_fma(name, element, threads, rounds, &flops)
     check(status)
     return flops

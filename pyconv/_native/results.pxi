@@ -22,7 +22,7 @@ cdef class PooledMemory:
         PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
 
     def __dealloc__(self):
-        c.pool_give(c.POOL_RESULTS, self.data)
+        c.pyconv_free(self.data)
 
 
 cdef array_at(void *data, owner, tuple shape, tuple strides, cnp.dtype dtype):
@@ -48,7 +48,7 @@ cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
     if size < POOLED_BYTES:
         return array_at(NULL, None, shape, strides, dtype)
     memory = PooledMemory.__new__(PooledMemory)
-    memory.data, memory.size = c.pool_take(c.POOL_RESULTS, size), size
+    memory.data, memory.size = c.pyconv_allocate(size), size
     if not memory.data:
         raise MemoryError(f"could not allocate {size} bytes for a result of shape {shape}")
     return array_at(memory.data, memory, shape, strides, dtype)
