@@ -168,7 +168,9 @@ def run_python(*arguments, under=(), **environment):
 def in_new_process(function, *arguments, **environment):
     """Calls a module-level function in a process of its own."""
     module = function.__module__
-    run_python("-c", f"import {module}; {module}.{function.__name__}(*{arguments})", **environment)
+    folder = os.path.dirname(sys.modules[module].__file__)
+    program = f"import sys; sys.path.append({folder!r}); import {module}"
+    run_python("-c", f"{program}; {module}.{function.__name__}(*{arguments})", **environment)
 
 
 def process_status(field):
