@@ -106,6 +106,14 @@ def entries(name: str, value: Any, rank: int) -> list[Any]:
     return list(value)
 
 
+def as_triple(name: str, value: Any) -> tuple[Any, Any, Any]:
+    if (isinstance(value, np.ndarray) and name == "out") or not is_sequence(value):
+        raise TypeError(f"{name} must be a triple, for dx, dw and db, got {type(value).__name__}")
+    if len(value) != 3:
+        raise ValueError(f"{name} must have 3 entries, for dx, dw and db, got {len(value)}")
+    return value[0], value[1], value[2]
+
+
 def per_axis(name: str, value: object, rank: int) -> tuple[int, ...]:
     return tuple(as_int(name, entry) for entry in entries(name, value, rank))
 

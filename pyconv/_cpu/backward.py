@@ -4,21 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, is_sequence
+from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, as_triple, is_sequence
 from .._core.dtypes import FLOAT32, Array, check_real, is_integer
 from .._core.geometry import Options, Shaped, geometry_of
 from .._core.layout import parse_layout
 from .call import Call, as_operand, check_apart
 
 Gradients = tuple[Array | None, Array | None, Array | None]
-
-
-def _triple(name: str, value: Any) -> tuple[Any, Any, Any]:
-    if (isinstance(value, np.ndarray) and name == "out") or not is_sequence(value):
-        raise TypeError(f"{name} must be a triple, for dx, dw and db, got {type(value).__name__}")
-    if len(value) != 3:
-        raise ValueError(f"{name} must have 3 entries, for dx, dw and db, got {len(value)}")
-    return value[0], value[1], value[2]
 
 
 def _is_blocked(filter_layout: object) -> bool:
@@ -30,10 +22,10 @@ def _is_blocked(filter_layout: object) -> bool:
 def run_backward(arguments: dict[str, Any]) -> Gradients:
     """`arguments` are those of `conv_backward`, by name."""
     options = dict(arguments)
-    need_dx, need_dw, need_db = needs = _triple("needs", options.pop("needs"))
+    need_dx, need_dw, need_db = needs = as_triple("needs", options.pop("needs"))
     out, out_dtype = options.pop("out"), options.pop("out_dtype")
-    dx, dw, db = outs = _triple("out", (None,) * 3 if out is None else out)
-    dx_type, dw_type, db_type = _triple(
+    dx, dw, db = outs = as_triple("out", (None,) * 3 if out is None else out)
+    dx_type, dw_type, db_type = as_triple(
         "out_dtype", out_dtype if is_sequence(out_dtype) else (out_dtype,) * 3
     )
     x, w, dy = [as_operand(name, options.pop(name)) for name in ("x", "w", "dy")]
