@@ -20,12 +20,6 @@ from .dtypes import DType
 from .layout import MATRIX, VECTOR, Layout, parse_layout, plain_layout
 from .padding import Pairs, padding_of
 
-# In the order of their numbers in pyconv.h.
-SLOTS = (
-    *("input", "weight", "bias", "residual", "output"),
-    *("grad_output", "grad_input", "grad_weight", "grad_bias", "matrix"),
-)
-RESULT_SLOTS = ("output", "grad_input", "grad_weight", "grad_bias")
 _X_SLOTS, _W_SLOTS = ("input", "grad_input"), ("weight", "grad_weight")
 _BIAS_SLOTS = ("bias", "grad_bias")
 
@@ -122,7 +116,7 @@ class Geometry:
         layout = self.layout_of(slot)
         axes = [layout.axes.find(letter) for letter in layout.logical]
         blocks = [layout.block_axes(letter) for letter in layout.logical[:2]]
-        return _native.Port(SLOTS.index(slot), axes, blocks)
+        return _native.Port(_native.SLOTS.index(slot), axes, blocks)
 
 
 def layouts_of(x: Shaped, w: Shaped, options: Options) -> tuple[Layout, Layout, Layout]:

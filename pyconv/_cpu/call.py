@@ -8,10 +8,9 @@ from .. import _native
 from .._core.arguments import FORWARD, as_array
 from .._core.dtypes import FLOAT64, Array, DType, store_rounded
 from .._core.geometry import Geometry
-from .engine import REQUIRED
 from .frozen import Frozen, thaw
 from .integers import product_bits, value_bits, wide_sums
-from .signature import OPERAND_SLOTS, OUTS, SIGNATURES, Signature, remember, signature_of
+from .signature import OPERAND_SLOTS, OUTS, SIGNATURES, Signature, remember, signature_of, slot_of
 
 _OVERLAP_EFFORT = 100_000  # steps after which a search gives up, so that no strides can stall it
 _BEYOND_THE_SUM = {
@@ -122,6 +121,6 @@ class Call(_native.BaseCall):
             self.bindings.append((g.port("residual"), sums))
         else:
             sums += self.substitute("out", out, FLOAT64)
-            self.bindings.append((g.port(REQUIRED[pass_][-1]), sums))
+            self.bindings.append((g.port(slot_of(pass_, "out")), sums))
             self.copy_back, self.accumulate = ((out, sums),), True
         self.bindings.append((g.port(OPERAND_SLOTS[names[0]]), zeros))

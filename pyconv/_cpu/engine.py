@@ -14,14 +14,6 @@ from .tuning_file import tuned_configs
 
 Bindings = list[tuple[_native.Port, Array | None]]
 
-# The tensors that each pass cannot do without.
-REQUIRED = (
-    ("input", "weight", "output"),
-    ("grad_output", "weight", "grad_input"),
-    ("input", "grad_output", "grad_weight"),
-    ("grad_output", "grad_bias"),
-)
-
 
 def stand_in(geometry: Geometry, slot: str) -> Array:
     """An array with the strides of a C-contiguous tensor and no memory: for planning only."""
@@ -34,7 +26,9 @@ def stand_in(geometry: Geometry, slot: str) -> Array:
 
 
 def stand_ins(geometry: Geometry, pass_: int) -> Bindings:
-    return [(geometry.port(slot), stand_in(geometry, slot)) for slot in REQUIRED[pass_]]
+    return [
+        (geometry.port(slot), stand_in(geometry, slot)) for slot in _native.REQUIRED_SLOTS[pass_]
+    ]
 
 
 def config_error(

@@ -8,14 +8,16 @@ import numpy as np
 
 from .._core.arguments import PASSES, Algorithm, Pass, as_choice, as_int, check_unmasked
 from .._core.dtypes import Array
-from .._core.geometry import RESULT_SLOTS, SLOTS, Shaped
+from .._core.geometry import Shaped
 from .._core.layout import is_channels_last
 from .._core.problem import Problem, geometry_in
-from .engine import REQUIRED, Bindings, make_engine, stand_in
+from .._native import REQUIRED_SLOTS, SLOTS, WRITTEN_SLOTS
+from .engine import Bindings, make_engine, stand_in
 from .frozen import Frozen, packing_key, thaw
 from .machine import thread_count
 
 Binding: TypeAlias = Array | EllipsisType | None
+_RESULT_SLOTS = {slot for slots in WRITTEN_SLOTS for slot in slots}
 
 
 def _view_of(name: str, value: Any, *, writeable: bool) -> Array:
@@ -75,7 +77,7 @@ class Handle:
         return self._threads
 
     def _checked(self, slot: str, value: object) -> Array:
-        array = _view_of(slot, value, writeable=slot in RESULT_SLOTS)
+        array = _view_of(slot, value, writeable=slot in _RESULT_SLOTS)
         dtype = self._geometry.dtype
         allowed = [dtype]
         if dtype.itemsize == 2 and slot not in ("input", "weight", "grad_output"):
@@ -105,21 +107,11 @@ class Handle:
 
         If it fails, nothing changes.
         """
-        given = (
-            input,
-            weight,
-            bias,
-            residual,
-            output,
-            grad_output,
-            grad_input,
-            grad_weight,
-            grad_bias,
-        )
+        given = locals()
         bindings: Bindings = [
-            (self._ports[slot], None if value is None else self._checked(slot, value))
-            for slot, value in zip(SLOTS, given, strict=False)
-            if value is not ...
+            (port, None if value is None else self._checked(slot, value))
+            for slot, port in self._ports.items()
+            if (value := given.get(slot, ...)) is not ...
         ]
         packed = None
         if isinstance(weight, Frozen):
@@ -169,10 +161,10 @@ class Handle:
         """For each pass: the solver, ISA, blocking and scratch, given what is bound now."""
         lines = []
         for number, pass_ in enumerate(PASSES):
-            bound = self._bound(REQUIRED[number])
+            bound = self._bound(REQUIRED_SLOTS[number])
             bindings: Bindings = [
                 (self._ports[slot], bound.get(slot, stand_in(self._geometry, slot)))
-                for slot in REQUIRED[number]
+                for slot in REQUIRED_SLOTS[number]
             ]
             plan = self._engine.explain(number, bindings, self._engine.packed)
             lines.append(

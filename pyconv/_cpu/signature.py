@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, as_shape
+from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, FORWARD, as_shape
 from .._core.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -31,25 +31,6 @@ from .frozen import packing_key
 from .integers import product_bits, type_bits
 from .machine import thread_count
 
-# The slot of each argument.
-_SLOT_OF = {
-    FORWARD: {
-        "x": "input",
-        "w": "weight",
-        "bias": "bias",
-        "residual": "residual",
-        "matrix": "matrix",
-        "out": "output",
-    },
-    BACKWARD_DATA: {"dy": "grad_output", "w": "weight", "out": "grad_input"},
-    BACKWARD_WEIGHT: {
-        "x": "input",
-        "dy": "grad_output",
-        "out": "grad_weight",
-        "bias out": "grad_bias",
-    },
-    BACKWARD_BIAS: {"dy": "grad_output", "out": "grad_bias"},
-}
 OPERAND_SLOTS = {"x": "input", "w": "weight", "dy": "grad_output"}
 OUTS = ("out", "bias out")  # each has its type in the argument of its name and "_dtype"
 # About a microsecond's work: no second thread can help, and asking for the default costs a syscall.
@@ -92,6 +73,13 @@ def remember(key: object, signature: object) -> None:
     SIGNATURES[key] = signature
 
 
+def slot_of(pass_: int, name: str) -> str:
+    """An argument that is neither an operand nor a result has its slot's name."""
+    if name in OUTS:
+        return _native.WRITTEN_SLOTS[pass_][OUTS.index(name)]
+    return OPERAND_SLOTS.get(name, name)
+
+
 def _result_type(name: str, out: DType | None, out_dtype: Any) -> DType | None:
     asked = None if out_dtype is None else as_dtype("out_dtype", out_dtype)
     given = None if out is None else as_dtype(f"the dtype of {name}", out)
@@ -111,7 +99,7 @@ def _geometry(
         "weight_shape", as_shape("weight_shape", arguments["weight_shape"])
     )
     others = {
-        _SLOT_OF[pass_][name]: array for name, array in arrays.items() if name not in ("x", "w")
+        slot_of(pass_, name): array for name, array in arrays.items() if name not in ("x", "w")
     }
     return geometry_of(x, w, dtype, options, others)
 
@@ -137,7 +125,6 @@ def signature_of(
     dtype = operand_type(operands, asked[0])
     shapes = {name: Shaped(name, array.shape) for name, array in arrays.items()}
     geometry = _geometry(pass_, shapes, dtype, arguments)
-    slots = _SLOT_OF[pass_]
 
     isa, config = arguments.get("isa"), arguments.get("config")
     if isinstance(config, Mapping):
@@ -169,18 +156,18 @@ def signature_of(
                 f"the dtype of {name}" if name in types else "out_dtype", result_type, dtype
             )
         written = dtype if result_type == dtype else sum_type(dtype)
-        size = geometry.shape_of(slots[name])
+        size = geometry.shape_of(slot_of(pass_, name))
         if math.prod(max(each, 1) for each in size) * written.itemsize > sys.maxsize:
             raise ValueError(f"the result is too large: it would have shape {size}")
         follows = same_layouts and pass_ in (FORWARD, BACKWARD_DATA)
         strides = dense_strides(size, result_type.itemsize, order if follows else range(len(size)))
         results.append(
-            Result(name, geometry.port(slots[name]), result_type, written, size, strides)
+            Result(name, geometry.port(slot_of(pass_, name)), result_type, written, size, strides)
         )
     inputs = tuple(
         Input(
             name,
-            geometry.port(slots[name]),
+            geometry.port(slot_of(pass_, name)),
             dtype if name in OPERAND_SLOTS or own == dtype else sum_type(dtype),
         )
         for name, own in types.items()

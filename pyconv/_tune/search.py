@@ -19,7 +19,7 @@ from .._core.arguments import ALGORITHMS, PASSES, Algorithm, Pass, as_choice
 from .._core.dtypes import Array
 from .._core.layout import is_channels_last
 from .._core.problem import Problem, geometry_in
-from .._cpu.engine import REQUIRED, config_error
+from .._cpu.engine import config_error
 from .._cpu.machine import isa_name, thread_count
 from .reference import TOLERANCE, relative_error
 from .timing import Timed, medians, seconds_of
@@ -75,9 +75,9 @@ class Search:
         self._frozen, self._move_channels = frozen, channels_last
         self.channels_last = is_channels_last(g.x_layout, self._memory_order("input"))
 
-        slots = REQUIRED[self._pass]
+        slots = _native.REQUIRED_SLOTS[self._pass]
         arrays = [self._array(slot, seed) for seed, slot in enumerate(slots)]
-        self._result = arrays[-1]
+        self._result = arrays[slots.index(_native.WRITTEN_SLOTS[self._pass][0])]
         self._bindings: Any = list(zip(map(g.port, slots), arrays, strict=True))
         self._default = self._engine({}).explain(self._pass, self._bindings, self._packed())
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT, FORWARD, per_axis
-from .._core.geometry import SLOTS, Geometry, Options, Shaped, geometry_of
+from .._core.geometry import Geometry, Options, Shaped, geometry_of
 from .._core.layout import is_channels_last, memory_order
 from .._cpu.engine import make_engine, stand_ins
 from .._cpu.signature import SIGNATURES, remember
-from .._native import Engine, Launch, options_key
+from .._native import SLOTS, Engine, Launch, options_key
 from ._aten import Gradients, Settings
 from ._memory import DTYPES, allocator, readable
 from ._ops import library
