@@ -6,10 +6,10 @@ from typing import NoReturn
 
 from .. import __version__
 from .._core.text import printable
-from . import bench, info, tune, verify
+from . import bench, info, run, tune, verify
 from .output import exit_status
 
-_COMMANDS = {"info": info, "bench": bench, "verify": verify, "tune": tune}
+_COMMANDS = {"info": info, "bench": bench, "verify": verify, "tune": tune, "run": run}
 
 
 class _Parser(ArgumentParser):
@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_options(command)
-        command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+        if module is not run:  # whose output is another program's
+            command.add_argument("--json", action="store_true", help="print JSON, not a table")
     args = parser.parse_args(argv)
     return exit_status(f"pyconv {args.command}", lambda: _COMMANDS[args.command].run(args))

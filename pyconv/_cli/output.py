@@ -36,10 +36,11 @@ def new_table(labels: list[str], figures: list[str]) -> Table:
     )
 
 
-def show(*parts: RenderableType) -> None:
+def show(*parts: RenderableType, stderr: bool = False) -> None:
     """Each string is one line of text, never markup: names come from users' files."""
-    width = None if sys.stdout.isatty() else 1000  # a pipe has no width to fit
-    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    file = sys.stderr if stderr else sys.stdout
+    width = None if file.isatty() else 1000  # a pipe has no width to fit
+    console = Console(file=file, markup=False, emoji=False, highlight=False, width=width)
     for part in parts:
         console.print(_shown(part))
 

@@ -29,6 +29,8 @@ from ._functional import (
     conv_transpose3d,
 )
 from ._modules import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from ._run import start_if_asked as _start_if_asked
+from ._switch import disable, enable, is_enabled
 
 __all__ = [
     "Conv1d",
@@ -44,5 +46,10 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "convert",
+    "disable",
+    "enable",
+    "is_enabled",
     "revert",
 ]
+
+_start_if_asked()

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.arguments import BACKWARD_DATA, BACKWARD_WEIGHT
+from . import _private
+
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+
+def _is_single(value: object) -> bool:
+    return isinstance(value, (list, tuple)) and len(value) == 1
 
 
 class Settings(NamedTuple):
@@ -24,6 +31,17 @@ class Settings(NamedTuple):
     def of_aten(self) -> tuple[Any, ...]:
         return self[:-1]
 
+    def per_axis(self, rank: int) -> "Settings":
+        """aten lets one entry stand for every axis."""
+        fields: list[Any] = [[*each] * rank if _is_single(each) else each for each in self]
+        return Settings(*fields)
+
+
+# Taken before `enable` can replace them, so that calling them never comes back to pyconv.
+cpu_forward = _private.cpu_kernel(_private.CONVOLUTION)
+cpu_backward = _private.cpu_kernel("aten::convolution_backward")
+_CUDNN_FLAGS = (False,) * 4  # which the CPU ignores
+
 
 def forward(x: Tensor, w: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     return torch.convolution(x, w, bias, *Settings(*settings).of_aten)
@@ -34,3 +52,11 @@ def backward(dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *settings:
     results = op(dy, x, w, dy.shape[1:2], *Settings(*settings).of_aten, needs)
     dx, dw, db = (each if need else None for each, need in zip(results, needs, strict=True))
     return dx, dw, db
+
+
+def own_result(pass_: int, x: Tensor, w: Tensor, dy: Tensor | None, settings: Settings) -> Any:
+    """What PyTorch's CPU kernel gives for a pass, whether or not pyconv is enabled."""
+    needs = [pass_ == BACKWARD_DATA, pass_ == BACKWARD_WEIGHT, False]
+    if dy is None:
+        return cpu_forward(x, w, None, *settings.of_aten, *_CUDNN_FLAGS)
+    return cpu_backward(dy, x, w, None, *settings.of_aten, needs)[needs.index(True)]

@@ -10,6 +10,8 @@ from .._core.dtypes import SUPPORTED
 
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in SUPPORTED}
 
+Allocate = Callable[[], Tensor]
+
 _CPU = torch.device("cpu")
 
 
@@ -21,7 +23,5 @@ def readable(tensor: Tensor) -> Tensor:
     return tensor.clone() if address % tensor.itemsize else tensor
 
 
-def allocator(
-    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
-) -> Callable[[], Tensor]:
+def allocator(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Allocate:
     return partial(torch.empty_strided, shape, strides, dtype=dtype, device=_CPU)

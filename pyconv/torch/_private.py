@@ -8,6 +8,8 @@ import functools
 import pkgutil
 from typing import Any
 
+import torch
+
 
 def _find(name: str, otherwise: Any = None) -> Any:
     try:
@@ -59,6 +61,7 @@ backend_format = _find("torch._C:_conv_determine_backend_memory_format")
 ONEDNN = _find("torch._C:_ConvBackend.Mkldnn")
 CAN_SELECT = _found(select_backend, backend_format)
 is_nnpack_enabled = _find("torch._C:_get_nnpack_enabled", lambda: True)
+is_onednn_enabled = _find("torch._C:_get_mkldnn_enabled", lambda: torch.backends.mkldnn.enabled)
 
 # Without one of these, the operators have no derivatives, and PyTorch runs every call.
 SingleLevelFunction = _find("torch.autograd.function:_SingleLevelFunction", object)
@@ -83,6 +86,15 @@ CAN_DIFFERENTIATE = SingleLevelFunction is not object and _found(
 
 # Without this, autocast casts a weight at every use.
 version_of = _find("torch:Tensor._version.__get__")
+
+# Every convolution reaches this operator, and traced models call it by name.
+CONVOLUTION = "aten::_convolution"
+
+
+def cpu_kernel(name: str) -> Any:
+    """The kernel that an operator has now. It stays usable, and in memory, once replaced."""
+    keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
+    return functools.partial(torch.library.get_kernel(name, "CPU").call_boxed, keys)
 
 
 def has_forward_hooks(module: Any) -> bool:

@@ -13,6 +13,7 @@ from ._autocast import autocast
 from ._autograd import convolution
 from ._eager import PLAIN, is_inference
 from ._gpu_choice import may_win, wins
+from ._plans import check_output_padding
 from ._private import CAN_DIFFERENTIATE
 
 PerAxis = int | Sequence[int]
@@ -81,16 +82,6 @@ def _check_ranks(rank: int, x: Tensor, w: Tensor) -> None:
         )
 
 
-def _check_output_padding(settings: Settings) -> None:
-    """pyconv takes any, but a model that works here must work unconverted too."""
-    stride, _, dilation, _, output_padding, _, _ = settings
-    if any(extra >= max(stride[i], dilation[i]) for i, extra in enumerate(output_padding)):
-        raise RuntimeError(
-            f"output_padding is {output_padding}, but must be smaller than either stride "
-            f"{stride} or dilation {dilation}"
-        )
-
-
 def _run(x: Tensor, w: Tensor, bias: Tensor | None, settings: Settings) -> Tensor:
     if x.dim() < w.dim():
         return _run(x.unsqueeze(0), w, bias, settings).squeeze(0)
@@ -155,5 +146,5 @@ def conv_transpose(
         groups,
         algorithm,
     )
-    _check_output_padding(settings)
+    check_output_padding(settings)
     return _run(*operands, settings)

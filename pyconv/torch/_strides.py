@@ -11,16 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.arguments import BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT
+from .._core.arguments import BACKWARD_BIAS
 from . import _aten, _private
 from ._aten import Settings
+from ._memory import allocator
 
 _META = torch.empty(0, device="meta")
 
 
 def backend_switches() -> tuple[object, ...]:
     """What PyTorch's choice depends on, beside a call's arguments."""
-    return torch.get_num_threads(), torch.backends.mkldnn.enabled, _private.is_nnpack_enabled()
+    return torch.get_num_threads(), _private.is_onednn_enabled(), _private.is_nnpack_enabled()
 
 
 def empty(shape: Sequence[int], like: Tensor, order: torch.memory_format) -> Tensor:
@@ -70,11 +71,8 @@ def _fits_both_formats(shape: Sequence[int]) -> bool:
 
 def _their_result(pass_: int, x: Tensor, w: Tensor, dy: Tensor | None, settings: Settings) -> Any:
     # Stand-ins, since the operand that a pass does not read may have no memory.
-    x, w = (each.new_empty_strided(each.shape, each.stride()).zero_() for each in (x, w))
-    if dy is None:
-        return _aten.forward(x, w, None, *settings)
-    needs = [pass_ == BACKWARD_DATA, pass_ == BACKWARD_WEIGHT, False]
-    return _aten.backward(dy, x, w, needs, *settings)[needs.index(True)]
+    x, w = (allocator(each.shape, each.stride(), each.dtype)().zero_() for each in (x, w))
+    return _aten.own_result(pass_, x, w, None if dy is None else dy.detach(), settings)
 
 
 def result_strides(

@@ -15,7 +15,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch_checks import converted_copy, images, results, small_network, who_runs
 
 import pyconv.torch
-from pyconv.torch import _convert, _cpu, convert, revert
+from pyconv.torch import _convert, _cpu, _plans, convert, revert
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
 
@@ -181,14 +181,14 @@ def test_a_subclass_that_computes_differently_is_left_alone(kind):
 @pytest.fixture
 def algorithms(monkeypatch):
     """The algorithm of each plan that is made."""
-    asked, make_engine = [], _cpu.make_engine
+    asked, make_engine = [], _plans.make_engine
 
     def spy(*arguments, **options):
         asked.append(options["algorithm"])
         return make_engine(*arguments, **options)
 
     _cpu.SIGNATURES.clear()
-    monkeypatch.setattr(_cpu, "make_engine", spy)
+    monkeypatch.setattr(_plans, "make_engine", spy)
     return asked
 
 

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch_checks import assert_agrees, converted_copy, who_runs
 
 import pyconv.torch
-from pyconv.torch import _cpu, _ops
+from pyconv.torch import _ops, _plans
 
 SETTINGS = {"stride": (1, 1), "padding": (1, 1), "dilation": (1, 1), "groups": 1}
 
@@ -147,8 +147,10 @@ def test_nothing_that_is_not_watched_meets_the_dispatcher(known, monkeypatch):
 
 
 def test_plans_follow_the_environment_and_tuning(known, monkeypatch, tmp_path):
-    made, make_engine = [], _cpu.make_engine
-    monkeypatch.setattr(_cpu, "make_engine", lambda *a, **k: made.append(a) or make_engine(*a, **k))
+    made, make_engine = [], _plans.make_engine
+    monkeypatch.setattr(
+        _plans, "make_engine", lambda *a, **k: made.append(a) or make_engine(*a, **k)
+    )
     conv(*known)
     assert not made
     monkeypatch.setenv("PYCONV_TUNING_FILE", str(tmp_path / "tuning.json"))

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch_checks import DTYPES, assert_agrees, who_runs
 
 import pyconv.torch
-from pyconv.torch import _cpu
+from pyconv.torch import _cpu, _plans
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -78,9 +78,9 @@ def test_all_passes_agree_with_pytorch(dtype, layer, orders):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_tensors_pass_without_copies(dtype, monkeypatch):
     seen = []
-    monkeypatch.setattr(_cpu, "Launch", lambda *_: lambda *addresses: seen.append(addresses))
+    monkeypatch.setattr(_plans, "Launch", lambda *_: lambda *addresses: seen.append(addresses))
     monkeypatch.setattr(_cpu, "SIGNATURES", {})
-    monkeypatch.setattr(_cpu, "remember", lambda *_: None)
+    monkeypatch.setattr(_plans, "remember", lambda *_: None)
     x = channels_last(torch.randn(2, 4, 9, 9).to(dtype))[:, :, 1:-1, ::2]
     w = torch.randn(5, 4, 3, 3).to(dtype)
     y = pyconv.torch.conv2d(x.requires_grad_(), w.requires_grad_())

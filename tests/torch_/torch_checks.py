@@ -1,6 +1,7 @@
 """What the PyTorch tests share."""
 
 import copy
+import random
 
 import torch
 from reference import TOLERANCE, assert_close
@@ -60,3 +61,39 @@ def who_runs(function, *arguments):
     with Convolutions() as seen:
         function(*arguments)
     return {name.partition("::")[0] for name, _ in seen.calls}
+
+
+def laid_out(rng, shape, dtype):
+    """In any order of axes, often channels last, and sometimes with gaps."""
+    axes = list(range(len(shape)))
+    last = [0, *axes[2:], 1]
+    order = rng.choice([axes, last, last, rng.sample(axes, len(axes))])
+    sizes, gaps = [shape[axis] for axis in order], rng.random() < 0.2
+    memory = torch.rand(*sizes[:-1], sizes[-1] + gaps).to(dtype)[..., : sizes[-1]]
+    return memory.permute([order.index(axis) for axis in axes])
+
+
+def random_layer(rng):
+    rank, transposed, dtype = rng.randint(1, 3), rng.random() < 0.3, rng.choice(list(DTYPES))
+    groups, c, k = rng.choice([1, 1, 2]), rng.choice([1, 2, 3, 8]), rng.randint(1, 3)
+    kernel, dilation = rng.choices([1, 1, 3, 4], k=rank), rng.choice([1, 1, 1, 2])
+    n = rng.choice([1, 1, 2, 16])
+    # One image of over 20480 elements moves PyTorch to another backend.
+    spare = [0, 2, 3] if n > 1 or rng.random() < 0.9 else [round(9000 ** (1 / rank))]
+    size = [(taps - 1) * dilation + 1 + rng.choice(spare) for taps in kernel]
+    x = laid_out(rng, (n, groups * c, *size), dtype)
+    w = laid_out(rng, (groups * c, k, *kernel) if transposed else (groups * k, c, *kernel), dtype)
+    tensors = [x[0] if n == 1 and rng.random() < 0.3 else x, w]
+    if rng.random() < 0.5:
+        tensors.append(torch.rand(groups * k).to(dtype))
+    options = {"stride": rng.choice([1, 1, 2]), "dilation": dilation, "groups": groups}
+    if not transposed:
+        options["padding"] = rng.choice([0, 1, "same" if options["stride"] == 1 else "valid"])
+    return f"conv{'_transpose' * transposed}{rank}d", tensors, options
+
+
+def strides(function, tensors, options, seed=0):
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+    y = function(*leaves, **options)
+    dy = laid_out(random.Random(seed), y.shape, y.dtype)
+    return [result.stride() for result in (y, *torch.autograd.grad(y, leaves, dy))]
