@@ -15,7 +15,7 @@ ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
 OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,-Werror $(flag)),$(flag)))
 OPENMP := $(call accepts,$(LDFLAGS) $(openmp))
 
-kernels_of = $(wildcard csrc/kernels/targets/$(1).c csrc/kernels/targets/$(1)_f??.c)
+kernels_of = $(wildcard $(addprefix csrc/kernels/targets/$(1),.c _f??.c _norm*.c))
 SOURCES := $(foreach isa,$(ISAS) generic,$(call kernels_of,$(isa))) $(wildcard csrc/*/*.c csrc/solvers/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 DEFINES := $(ISAS:%=-DBUILT_%) $(if $(filter 1,$(OPENMP)),-DBUILT_openmp)

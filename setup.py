@@ -24,7 +24,8 @@ def read_flags() -> dict[str, list[str]]:
 
 
 def kernels_of(isa: str) -> list[Path]:
-    return [*KERNELS.glob(f"{isa}.c"), *sorted(KERNELS.glob(f"{isa}_f??.c"))]
+    endings = (".c", "_f??.c", "_norm*.c")
+    return [path for ending in endings for path in sorted(KERNELS.glob(isa + ending))]
 
 
 def is_current(target: Path, command: list[str]) -> bool:

@@ -8,7 +8,7 @@ flags = -std=gnu11 -D_GNU_SOURCE -ffp-contract=off -fno-strict-aliasing -fvisibi
 # differently. The rest are passes that take a quarter of the build and add nothing to unrolled code.
 optional = -Wa,-mbranches-within-32B-boundaries -mbranches-within-32B-boundaries -fno-gcse -fno-gcse-after-reload -fno-tree-pre -fno-schedule-insns2
 
-# An ISA's flags apply to kernels/targets/<isa>.c and <isa>_f??.c, and to nothing else.
+# An ISA's flags apply to kernels/targets/<isa>.c, <isa>_f??.c and <isa>_norm*.c, and no other.
 isas = avx512 avx512_bf16 avx2 amx
 flags_avx2 = -mavx2 -mfma -mf16c
 flags_avx512 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c

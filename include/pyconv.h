@@ -59,7 +59,9 @@ typedef enum pyconv_activation {
   PYCONV_RELU6,
   PYCONV_LEAKY_RELU,
   PYCONV_GELU,
-  PYCONV_SILU
+  PYCONV_SILU,
+  PYCONV_HARDSWISH,
+  PYCONV_SIGMOID
 } pyconv_activation;
 
 /* y = activation(conv(x, w) + bias + residual), times `matrix` if there is one.
@@ -254,6 +256,67 @@ PYCONV_API pyconv_status pyconv_explain(pyconv_handle *handle, pyconv_pass pass,
 PYCONV_API pyconv_status pyconv_list_plans(pyconv_handle *handle, pyconv_pass pass,
                                            const pyconv_tensor *tensors, pyconv_plan_info *infos,
                                            int capacity, int *count);
+
+/* ---- Norms and activations ---------------------------------------------- */
+
+typedef enum pyconv_statistics {
+  PYCONV_MEASURED,     /* those of x: the forward pass writes them, the backward pass reads them */
+  PYCONV_GIVEN,        /* constants, which both passes read */
+  PYCONV_NO_STATISTICS /* x is scaled and shifted as it is */
+} pyconv_statistics;
+
+/* y = activation((x - mean) / sqrt(variance + eps) * scale + shift + residual) */
+typedef struct pyconv_norm_problem {
+  pyconv_dtype dtype; /* of x */
+  int rank;           /* 1, 2 or 3 spatial axes */
+  int64_t n, c;
+  int64_t groups; /* 0 for batch norm; c for instance norm */
+  int64_t size[3];
+  pyconv_statistics statistics;
+  pyconv_activation activation;
+  double negative_slope, eps;
+  int64_t reserved[8];
+} pyconv_norm_problem;
+
+/* The first six have the axes of x, and its type or the one it is summed in. The rest are of the
+ * latter: float64 beside float64, and otherwise float32. */
+typedef enum pyconv_norm_slot {
+  PYCONV_NORM_X,
+  PYCONV_NORM_RESIDUAL,
+  PYCONV_NORM_Y,
+  PYCONV_NORM_DY,
+  PYCONV_NORM_DX,
+  PYCONV_NORM_DRESIDUAL,
+  PYCONV_NORM_MEAN, /* c; with groups: n, groups */
+  PYCONV_NORM_VARIANCE,
+  PYCONV_NORM_SCALE, /* c, as are the rest */
+  PYCONV_NORM_SHIFT,
+  PYCONV_NORM_DSCALE,
+  PYCONV_NORM_DSHIFT,
+  PYCONV_NORM_SLOTS
+} pyconv_norm_slot;
+
+/* As in messages and in Python: "x", "dscale". NULL past the last. */
+PYCONV_API const char *pyconv_norm_slot_name(pyconv_norm_slot slot);
+
+/* Writes y. `tensors` has one for each slot; residual, scale and shift are optional, and y may be
+ * exactly the residual. Of `options`, the threads and the ISA count. It and `runner` may be NULL.
+ */
+PYCONV_API pyconv_status pyconv_norm(const pyconv_norm_problem *problem,
+                                     const pyconv_options *options, const pyconv_tensor *tensors,
+                                     const pyconv_runner *runner);
+
+/* From dy and the forward pass's inputs and statistics, writes those of dx, dresidual, dscale and
+ * dshift that are there. Where y is there, it takes the residual's place: that needs an activation
+ * whose slope shows in its result, which is none, ReLU, ReLU6, or leaky ReLU of a slope >= 0. */
+PYCONV_API pyconv_status pyconv_norm_backward(const pyconv_norm_problem *problem,
+                                              const pyconv_options *options,
+                                              const pyconv_tensor *tensors,
+                                              const pyconv_runner *runner);
+
+/* Bytes that suffice for either pass, whatever the tensors. They do not depend on n or `size`. */
+PYCONV_API pyconv_status pyconv_norm_scratch_size(const pyconv_norm_problem *problem,
+                                                  const pyconv_options *options, size_t *bytes);
 
 /* ---- The machine -------------------------------------------------------- */
 

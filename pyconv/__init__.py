@@ -20,6 +20,7 @@ from ._cpu.machine import (
     set_flush_subnormals,
     set_num_threads,
 )
+from ._cpu.norm import activation_backward, norm, norm_backward
 from ._cpu.reorder import reorder, vnni_transpose
 from ._cpu.solvers import Solver, solvers
 from ._tune.tuning import tune
@@ -31,6 +32,7 @@ __all__ = [
     "Handle",
     "Problem",
     "Solver",
+    "activation_backward",
     "available_isas",
     "conv",
     "conv_backward",
@@ -41,6 +43,8 @@ __all__ = [
     "conv_transpose",
     "freeze",
     "get_num_threads",
+    "norm",
+    "norm_backward",
     "release_memory",
     "reorder",
     "set_flush_subnormals",

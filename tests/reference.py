@@ -90,6 +90,25 @@ def activate(y, activation, negative_slope=0.01):
         "leaky_relu": lambda: np.where(y < 0, y * negative_slope, y),
         "gelu": lambda: y * np.vectorize(math.erfc, [float])(-y / math.sqrt(2)) / 2,
         "silu": lambda: y * (1 + np.tanh(y / 2)) / 2,
+        "hardswish": lambda: y * np.clip(y + 3, 0, 6) / 6,
+        "sigmoid": lambda: (1 + np.tanh(y / 2)) / 2,
+    }[activation]()
+
+
+def slope(z, activation, negative_slope=0.01):
+    sigmoid = activate(z, "sigmoid")
+    return {
+        None: lambda: np.ones_like(z),
+        "relu": lambda: z > 0,
+        "relu6": lambda: (z > 0) & (z < 6),
+        "leaky_relu": lambda: np.where(z > 0, 1, negative_slope),
+        "gelu": lambda: (
+            np.vectorize(math.erfc, [float])(-z / math.sqrt(2)) / 2
+            + z * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        ),
+        "silu": lambda: sigmoid * (1 + z * (1 - sigmoid)),
+        "hardswish": lambda: np.where(abs(z) < 3, z / 3 + 0.5, z > 0),
+        "sigmoid": lambda: sigmoid * (1 - sigmoid),
     }[activation]()
 
 

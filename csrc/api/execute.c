@@ -4,7 +4,6 @@
 #include "handle.h"
 #include "platform/runner.h"
 #include "platform/status.h"
-#include "tensor/overlap.h"
 
 /* ---- Opening ------------------------------------------------------------ */
 
@@ -37,11 +36,7 @@ static pyconv_status check_overlaps(const pass_slots *used, const tensor *tensor
     if (!(used->use[i] & PYCONV_WRITTEN)) continue;
     const tensor *out = &tensors[role_of(used->slot[i])];
     for (const tensor *in = tensors; in < tensors + ROLES; in++) {
-      const bool is_residual = in == &tensors[ROLE_RESIDUAL];
-      if (in == out || !tensors_overlap(out, in) || (is_residual && tensors_coincide(out, in)))
-        continue;
-      return INVALID("%s (out) overlaps %s in memory; a result needs its own%s", out->name,
-                     in->name, is_residual ? ", or exactly the residual's" : "");
+      if (in != out) TRY(check_apart(out, in, in == &tensors[ROLE_RESIDUAL]));
     }
   }
   return PYCONV_OK;

@@ -14,12 +14,18 @@ const char *dtype_name(pyconv_dtype type) {
   return (unsigned)type < COUNT_OF(names) ? names[type] : "an unknown type";
 }
 
-static pyconv_status check_range(const char *name, int64_t value, int64_t low, int64_t high) {
+pyconv_status check_range(const char *name, int64_t value, int64_t low, int64_t high) {
   if (value < low)
     return INVALID("%s must be at least %" PRId64 ", got %" PRId64, name, low, value);
   if (value > high)
     return INVALID("%s must be at most %" PRId64 ", got %" PRId64, name, high, value);
   return PYCONV_OK;
+}
+
+pyconv_status check_activation(pyconv_activation activation, double negative_slope) {
+  TRY(check_range("activation", activation, PYCONV_IDENTITY, PYCONV_SIGMOID));
+  if (isfinite(negative_slope)) return PYCONV_OK;
+  return INVALID("negative_slope must be finite, got %g", negative_slope);
 }
 
 static pyconv_status check_channels(const pyconv_problem *p) {
@@ -89,16 +95,19 @@ void slot_sizes(const geometry *g, pyconv_slot slot, int64_t size[5]) {
   memcpy(size + 2, spatial, sizeof no_axes);
 }
 
+pyconv_status check_elements(const char *name, const int64_t size[5]) {
+  double elements = 1;
+  for (int i = 0; i < 5; i++) elements *= (double)max64(size[i], 1);
+  if (elements <= (double)MAX_ELEMENTS) return PYCONV_OK;
+  return INVALID("the %s is too large: %.3g elements, and at most 2^48 are possible", name,
+                 elements);
+}
+
 static pyconv_status check_sizes(const geometry *g) {
   for (pyconv_slot slot = 0; slot < PYCONV_SLOTS; slot++) {
     int64_t size[5];
     slot_sizes(g, slot, size);
-    double elements = 1;
-    for (int i = 0; i < 5; i++) elements *= (double)max64(size[i], 1);
-    if (elements > (double)MAX_ELEMENTS) {
-      return INVALID("the %s is too large: %.3g elements, and at most 2^48 are possible",
-                     pyconv_slot_name(slot), elements);
-    }
+    TRY(check_elements(pyconv_slot_name(slot), size));
   }
   return PYCONV_OK;
 }
@@ -108,9 +117,7 @@ pyconv_status geometry_of(const pyconv_problem *problem, geometry *g) {
   TRY(check_reserved("the problem", problem->reserved, COUNT_OF(problem->reserved)));
   TRY(check_dtype(problem->dtype));
   TRY(check_range("rank", problem->rank, 1, 3));
-  TRY(check_range("activation", problem->activation, PYCONV_IDENTITY, PYCONV_SILU));
-  if (!isfinite(problem->negative_slope))
-    return INVALID("negative_slope must be finite, got %g", problem->negative_slope);
+  TRY(check_activation(problem->activation, problem->negative_slope));
   TRY(check_channels(problem));
   g->p = *problem;
   for (int to = 0, from = problem->rank - 3; to < 3; to++, from++) {

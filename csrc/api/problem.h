@@ -19,5 +19,8 @@ pyconv_status geometry_of(const pyconv_problem *problem, geometry *g);
 /* The sizes of a slot's tensor, in pyconv_tensor's order, with three spatial axes. */
 void slot_sizes(const geometry *g, pyconv_slot slot, int64_t size[5]);
 
+pyconv_status check_range(const char *name, int64_t value, int64_t low, int64_t high);
+pyconv_status check_elements(const char *name, const int64_t size[5]);
+pyconv_status check_activation(pyconv_activation activation, double negative_slope);
 pyconv_status check_dtype(pyconv_dtype type);
 const char *dtype_name(pyconv_dtype type);

@@ -15,12 +15,14 @@ PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = (
     int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower", "causal"]
 )
-Activation: TypeAlias = Literal["relu", "relu6", "leaky_relu", "gelu", "silu"]
+Activation: TypeAlias = Literal[
+    "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid"
+]
 Algorithm: TypeAlias = Literal["auto", "direct", "winograd"]
 Pass: TypeAlias = Literal["forward", "backward_data", "backward_weight"]
 
 # In the order of their numbers in pyconv.h.
-ACTIVATIONS = (None, "relu", "relu6", "leaky_relu", "gelu", "silu")
+ACTIVATIONS = (None, "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid")
 ALGORITHMS = ("auto", "direct", "winograd")
 PASSES: tuple[Pass, ...] = ("forward", "backward_data", "backward_weight")
 FORWARD, BACKWARD_DATA, BACKWARD_WEIGHT, BACKWARD_BIAS = range(4)

@@ -50,6 +50,16 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
+def check_writeable(name: str, out: Array) -> None:
+    if not out.flags.writeable:
+        raise ValueError(f"{name} is read-only, but must be writeable")
+    if _overlaps_itself(out):
+        raise ValueError(
+            f"{name} has elements that overlap each other, as a broadcast array does; a result "
+            "needs memory for each"
+        )
+
+
 class Call(_native.BaseCall):
     """Everything is checked when it is made, and nothing is written until it runs.
 
@@ -88,13 +98,7 @@ class Call(_native.BaseCall):
     def substitute(self, name: str, out: Array, dtype: DType) -> Array:
         """What to write in place of a result that C cannot, and then store in it."""
         out = self.arrays.get(name, out)  # without its subclass
-        if not out.flags.writeable:
-            raise ValueError(f"{name} is read-only, but must be writeable")
-        if _overlaps_itself(out):
-            raise ValueError(
-                f"{name} has elements that overlap each other, as a broadcast array does; a result "
-                "needs memory for each"
-            )
+        check_writeable(name, out)
         check_apart(name, out, self.arrays)
         return np.array(out, dtype) if self.accumulate else np.zeros_like(out, dtype)
 

@@ -60,7 +60,8 @@ def conv(
         out_layout: Names the axes of the result. By default `layout`.
         filter_layout: Names the axes of w, such as "HWIO" or "OIHW8i16o2i".
         channels: The true (c, k), where blocked layouts have spare lanes.
-        activation: "relu", "relu6", "leaky_relu" (with `negative_slope`), "gelu" or "silu".
+        activation: "relu", "relu6", "leaky_relu" (with `negative_slope`), "gelu", "silu",
+            "hardswish" or "sigmoid".
         residual: An array of the result's shape, added before the activation.
         out: Write into this array, of any strides.
         accumulate: Add to `out` before rounding.

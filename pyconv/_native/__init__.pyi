@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from .._core.dtypes import Array, DType
@@ -9,6 +9,7 @@ MAX_THREADS: int
 # Names, by their numbers in pyconv.h.
 PASSES: tuple[str, ...]
 SLOTS: tuple[str, ...]
+NORM_SLOTS: tuple[str, ...]
 
 # By pass: the slots that it cannot do without, those that it may read, and those that it may write.
 REQUIRED_SLOTS: tuple[tuple[str, ...], ...]
@@ -79,6 +80,56 @@ class Launch:
     def __call__(self, *addresses: int) -> None:
         """In the order of `strides`. Only a tensor without elements may have the address 0."""
 
+class Norm:
+    """One pass of y = activation((x - mean) / sqrt(variance + eps) * scale + shift + residual).
+
+    Its tensors go by the names in NORM_SLOTS. Those in brackets are optional:
+
+        forward    reads x [residual scale shift]; writes y, which may be exactly the residual
+        backward   reads x dy [residual or y] [scale shift]; writes [dx dresidual dscale dshift]
+
+    "measured" statistics are written as mean and variance by the forward pass, and read by the
+    backward one. "given" ones are read by both, as constants. With None there are none, and x is
+    scaled and shifted as it is. The variance is the biased one.
+
+    Without a residual, the backward pass needs only x, so leave y out: it would be one more tensor
+    to read. With one, y can take its place if the activation is ReLU, ReLU6, or leaky ReLU with a
+    slope >= 0, and without statistics or a scale it can be passed as x too. Without an activation
+    neither is needed, and dresidual is just a copy of dy.
+    """
+
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Sequence[int],
+        *,
+        backward: bool = False,
+        groups: int = 0,
+        statistics: str | None = "measured",
+        eps: float = 1e-5,
+        activation: int = 0,
+        negative_slope: float = 0.01,
+        threads: int = 0,
+        isa: str | None = None,
+    ) -> None:
+        """`shape` is (n, c) and up to three spatial sizes. 0 groups is batch norm, and 0 threads
+        the default. `activation` is an index into _core.arguments.ACTIVATIONS."""
+
+    def run(self, bindings: list[tuple[Port, Array]]) -> None: ...
+
+class NormLaunch:
+    """A Norm on unblocked tensors of which only the addresses change from call to call."""
+
+    def __init__(
+        self, norm: Norm, strides: dict[str, tuple[int, ...]], wide: Collection[str] = ()
+    ) -> None:
+        """`strides` name the tensors that are there, and count elements. Each may have its own.
+        Parameters are (c,), as are statistics; with groups those are (n, groups). They are float64
+        beside float64 and otherwise float32, as are those of the rest that `wide` names."""
+
+    def __call__(self, *addresses: int) -> None:
+        """As for a Launch."""
+
 class BaseCall:
     """The compiled part of _cpu.call.Call, whose attributes and methods it uses."""
 
@@ -101,6 +152,9 @@ class BaseCall:
 def options_key(*options: object) -> object:
     """Equal only for the same options under the same PYCONV_ variables. A list is the same as
     its tuple, but 1.0 is not the same as 1."""
+
+def new_array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Array:
+    """Dense, with strides in bytes, on memory that is kept for reuse."""
 
 def output_size(geometry: Geometry) -> tuple[int, ...]: ...
 def isa_obstacles() -> dict[str, str | None]:

@@ -75,7 +75,7 @@ cdef class BaseCall:
         if out is None and self.accumulate:
             raise ValueError("accumulate=True needs out, the array to add to")
         if out is None:
-            out = target = empty(shape, strides, dtype)
+            out = target = new_array(shape, strides, dtype)
         if not is_usable(out, written, cnp.NPY_ARRAY_BEHAVED):
             target = self.substitute(name, out, written)
             self.copy_back += ((out, target),)

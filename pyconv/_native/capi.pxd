@@ -35,6 +35,22 @@ cdef extern from "pyconv.h" nogil:
     ctypedef enum pyconv_algorithm:
         pass
 
+    ctypedef enum pyconv_statistics:
+        pass
+
+    ctypedef enum pyconv_norm_slot:
+        PYCONV_NORM_MEAN
+        PYCONV_NORM_SLOTS
+
+    ctypedef struct pyconv_norm_problem:
+        pyconv_dtype dtype
+        int rank
+        int64_t n, c, groups
+        int64_t[3] size
+        pyconv_statistics statistics
+        pyconv_activation activation
+        double negative_slope, eps
+
     ctypedef struct pyconv_frozen:
         pass
 
@@ -108,6 +124,15 @@ cdef extern from "pyconv.h" nogil:
         pyconv_handle *, pyconv_pass, const pyconv_tensor *, pyconv_plan_info *)
     pyconv_status pyconv_list_plans(
         pyconv_handle *, pyconv_pass, const pyconv_tensor *, pyconv_plan_info *, int, int *)
+    const char *pyconv_norm_slot_name(pyconv_norm_slot)
+    pyconv_status pyconv_norm(
+        const pyconv_norm_problem *, const pyconv_options *, const pyconv_tensor *,
+        const pyconv_runner *)
+    pyconv_status pyconv_norm_backward(
+        const pyconv_norm_problem *, const pyconv_options *, const pyconv_tensor *,
+        const pyconv_runner *)
+    pyconv_status pyconv_norm_scratch_size(
+        const pyconv_norm_problem *, const pyconv_options *, size_t *)
     const char *pyconv_isa_name(int)
     const char *pyconv_isa_obstacle(const char *)
     int pyconv_get_num_threads()

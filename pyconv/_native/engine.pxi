@@ -109,6 +109,15 @@ cdef class Engine:
         return [plan_of(&infos[i]) for i in range(min(count, MAX_PLANS))]
 
 
+cdef int set_addresses(c.pyconv_tensor *tensors, tuple slots, tuple addresses) except -1:
+    cdef size_t address
+    for i in range(len(slots)):
+        address = addresses[i]
+        # To C, NULL is a tensor left out, and not one without elements.
+        tensors[<int>slots[i]].data = <void *>address if address else <void *>tensors
+    return 0
+
+
 cdef class Launch:
     cdef Engine engine
     cdef c.pyconv_pass pass_
@@ -124,11 +133,7 @@ cdef class Launch:
     def __call__(self, *addresses):
         cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors = self.tensors
         cdef c.pyconv_status status
-        cdef size_t address
-        for i in range(len(self.slots)):
-            address = addresses[i]
-            # To C, NULL is a tensor left out, and not one without elements.
-            tensors[<int>self.slots[i]].data = <void *>address if address else <void *>tensors
+        set_addresses(tensors, self.slots, addresses)
         with nogil:
             status = c.pyconv_run(self.engine.handle, self.pass_, tensors, 0, &interruptible)
         check_run(status)

@@ -10,6 +10,7 @@ cnp.import_array()
 include "descriptors.pxi"
 include "signals.pxi"
 include "engine.pxi"
+include "norm.pxi"
 include "machine.pxi"
 include "results.pxi"
 include "key.pxi"

@@ -39,7 +39,7 @@ cdef array_at(void *data, owner, tuple shape, tuple strides, cnp.dtype dtype):
     return array
 
 
-cdef empty(tuple shape, tuple strides, cnp.dtype dtype):
+cpdef new_array(tuple shape, tuple strides, cnp.dtype dtype):
     """A dense array whose memory, unless it is small, is aligned and, if large, touched before."""
     cdef size_t size = dtype.itemsize
     cdef PooledMemory memory

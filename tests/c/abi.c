@@ -57,6 +57,18 @@ FIELD(runner, scratch, 32);
 FIELD(runner, scratch_bytes, 40);
 VALUE(sizeof(pyconv_runner), 80);
 
+FIELD(norm_problem, dtype, 0);
+FIELD(norm_problem, rank, 4);
+FIELD(norm_problem, n, 8);
+FIELD(norm_problem, c, 16);
+FIELD(norm_problem, groups, 24);
+FIELD(norm_problem, size, 32);
+FIELD(norm_problem, statistics, 56);
+FIELD(norm_problem, activation, 60);
+FIELD(norm_problem, negative_slope, 64);
+FIELD(norm_problem, eps, 72);
+VALUE(sizeof(pyconv_norm_problem), 144);
+
 FIELD(cpu_info, model, 0);
 FIELD(cpu_info, family, 64);
 FIELD(cpu_info, model_number, 68);
@@ -71,16 +83,21 @@ VALUE(PYCONV_WRITTEN, 2);
 VALUE(PYCONV_OPTIONAL, 4);
 
 /* Each enumerator's value is its place in the row. -1 ends a row. */
-static const int enumerators[][12] = {
+static const int enumerators[][16] = {
     {PYCONV_OK, PYCONV_INVALID_VALUE, PYCONV_INVALID_TYPE, PYCONV_NOT_BOUND, PYCONV_IN_USE,
      PYCONV_OUT_OF_MEMORY, PYCONV_CANCELLED, -1},
     {PYCONV_FLOAT32, PYCONV_FLOAT64, PYCONV_BFLOAT16, PYCONV_FLOAT16, -1},
-    {PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6, PYCONV_LEAKY_RELU, PYCONV_GELU, PYCONV_SILU, -1},
+    {PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6, PYCONV_LEAKY_RELU, PYCONV_GELU, PYCONV_SILU,
+     PYCONV_HARDSWISH, PYCONV_SIGMOID, -1},
     {PYCONV_INPUT, PYCONV_WEIGHT, PYCONV_BIAS, PYCONV_RESIDUAL, PYCONV_OUTPUT, PYCONV_GRAD_OUTPUT,
      PYCONV_GRAD_INPUT, PYCONV_GRAD_WEIGHT, PYCONV_GRAD_BIAS, PYCONV_MATRIX, -1},
     {PYCONV_CHANNELS_FIRST, PYCONV_CHANNELS_LAST, -1},
     {PYCONV_FORWARD, PYCONV_BACKWARD_DATA, PYCONV_BACKWARD_WEIGHT, PYCONV_BACKWARD_BIAS, -1},
     {PYCONV_AUTO, PYCONV_DIRECT, PYCONV_WINOGRAD, -1},
+    {PYCONV_MEASURED, PYCONV_GIVEN, PYCONV_NO_STATISTICS, -1},
+    {PYCONV_NORM_X, PYCONV_NORM_RESIDUAL, PYCONV_NORM_Y, PYCONV_NORM_DY, PYCONV_NORM_DX,
+     PYCONV_NORM_DRESIDUAL, PYCONV_NORM_MEAN, PYCONV_NORM_VARIANCE, PYCONV_NORM_SCALE,
+     PYCONV_NORM_SHIFT, PYCONV_NORM_DSCALE, PYCONV_NORM_DSHIFT, -1},
 };
 
 static void count_enumerators(void) {

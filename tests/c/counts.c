@@ -46,7 +46,8 @@ static const isa *counting_isa(void) {
                                      .epilogue = skip_epilogue};
   static gemm_kernels tiles, gemm;
   static vector_kernels vectors[2];
-  static const isa counting = {"counted", 0, {vectors, vectors + 1}, {&moves, &moves}, &tiles};
+  static const isa counting = {
+      "counted", 0, {vectors, vectors + 1}, {&moves, &moves}, .pairs = &tiles};
   tiles = soft_tile_gemm();
   gemm = *avx512_f32_vectors.gemm, gemm.multiply = count_product;
   vectors[0] = avx512_f32_vectors, vectors[1] = avx512_f64_vectors;

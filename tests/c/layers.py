@@ -17,7 +17,7 @@ LAYERS = [
     "tensor",
     "solvers",
     "solvers/shared",
-    "solvers/taps solvers/weights",
+    "solvers/taps solvers/weights solvers/norm",
     "solvers/winograd",
     "api",
 ]

@@ -12,7 +12,8 @@
 
 static const char usage[] =
     "usage: check [OPTION]... [SUITE]...\n"
-    "Suites: basics kernels copies problems solvers frozen threads descriptors (by default, all)\n"
+    "Suites: basics kernels copies problems solvers frozen threads descriptors norms (by default, "
+    "all)\n"
     "  --isa A,B       these ISAs; by default each usable one, and soft_amx: AMX in software\n"
     "  --seed N        of the first random case (1); a failure names its own\n"
     "  --count N       random cases for each ISA (500); dearer suites take a share of it\n"
@@ -124,10 +125,10 @@ static void test_kernels(const isa *isa, const settings *s) {
 static const struct suite {
   const char *name;
   void (*run)(const isa *, const settings *);
-} suites[] = {{"kernels", test_kernels},        {"copies", test_copies},
-              {"problems", test_problems},      {"solvers", test_solvers},
-              {"frozen", test_frozen},          {"threads", test_threads},
-              {"descriptors", test_descriptors}};
+} suites[] = {{"kernels", test_kernels},         {"copies", test_copies},
+              {"problems", test_problems},       {"solvers", test_solvers},
+              {"frozen", test_frozen},           {"threads", test_threads},
+              {"descriptors", test_descriptors}, {"norms", test_norms}};
 
 static bool is_wanted(const char *name) {
   for (char **word = given.words; *word; word++) {
@@ -138,9 +139,9 @@ static bool is_wanted(const char *name) {
 
 static void run_suites(const isa *isa) {
   for (const struct suite *s = suites; s < suites + COUNT_OF(suites); s++) {
-    /* That suite goes through the public functions alone, which know only the library's ISAs. */
-    if (!is_wanted(s->name) || (s->run == test_descriptors && pyconv_isa_obstacle(isa->name)))
-      continue;
+    /* Those go through the public functions alone, which know only the library's ISAs. */
+    const bool public = s->run == test_descriptors || s->run == test_norms;
+    if (!is_wanted(s->name) || (public && pyconv_isa_obstacle(isa->name))) continue;
     printf("%s %s\n", isa->name, s->name);
     s->run(isa, &given.settings);
   }

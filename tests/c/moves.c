@@ -298,7 +298,7 @@ static void epilogue_case(const move_kernels *moves, pyconv_dtype real, epilogue
 }
 
 void test_epilogue(const char *name, const move_kernels *moves, pyconv_dtype real) {
-  for (pyconv_activation activation = PYCONV_IDENTITY; activation <= PYCONV_SILU; activation++) {
+  for (pyconv_activation activation = PYCONV_IDENTITY; activation <= PYCONV_SIGMOID; activation++) {
     for (int64_t turn = 0; turn < 3 * LONGEST; turn++) {
       const epilogue_call f = {.rows = turn / LONGEST + 1,
                                .cols = turn % LONGEST + 1,

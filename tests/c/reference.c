@@ -9,6 +9,8 @@ double activated(double x, pyconv_activation activation, double negative_slope) 
   case PYCONV_LEAKY_RELU: return x < 0 ? x * negative_slope : x;
   case PYCONV_GELU: return x * (1 + erf(x / sqrt(2))) / 2;
   case PYCONV_SILU: return x / (1 + exp(-x));
+  case PYCONV_HARDSWISH: return x * (x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6);
+  case PYCONV_SIGMOID: return 1 / (1 + exp(-x));
   default: return x;
   }
 }

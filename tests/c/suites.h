@@ -31,6 +31,7 @@ void test_solvers(const isa *isa, const settings *s);
 void test_frozen(const isa *isa, const settings *s);
 void test_threads(const isa *isa, const settings *s);
 void test_descriptors(const isa *isa, const settings *s);
+void test_norms(const isa *isa, const settings *s);
 
 /* The same on every ISA. */
 void test_abi(void);

@@ -144,7 +144,7 @@ static void poison(trial *t) {
 
 void trial_randomize(trial *t, const isa *isa, pyconv_problem p, int64_t effort) {
   const pyconv_pass pass = one_in(20) ? PYCONV_BACKWARD_BIAS : (pyconv_pass)PICK(0, 0, 1, 2, 2);
-  if (pass == PYCONV_FORWARD && one_in(3)) p.activation = between(PYCONV_RELU, PYCONV_SILU);
+  if (pass == PYCONV_FORWARD && one_in(3)) p.activation = between(PYCONV_RELU, PYCONV_SIGMOID);
   if (pass == PYCONV_FORWARD && !p.transposed && one_in(8)) p.matrix_columns = between(1, 35);
   p.negative_slope = 0.125;
   start(t, isa, &p, pass);

@@ -8,7 +8,7 @@ from support import HALVES, Layer, assert_same_bits, channels_last, every_dtype,
 import pyconv
 
 every_activation = pytest.mark.parametrize(
-    "activation", ["relu", "relu6", "leaky_relu", "gelu", "silu"]
+    "activation", ["relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid"]
 )
 
 
@@ -28,7 +28,8 @@ def test_activations_over_their_range(activation, dtype, isa):
 def test_activations_pass_nan_on(activation, isa):
     x = np.tile(np.float32([np.nan, np.inf, 0]), 23)
     got = pyconv.conv(x, np.ones(1, np.float32), activation=activation, isa=isa)
-    np.testing.assert_array_equal(got, np.minimum(x, 6) if activation == "relu6" else x)
+    want = {"relu6": np.minimum(x, 6), "sigmoid": np.minimum(x + 0.5, 1)}.get(activation, x)
+    np.testing.assert_array_equal(got, want)
 
 
 def test_the_default_negative_slope():

@@ -11,7 +11,9 @@ import pyconv
 isas = st.sampled_from(pyconv.available_isas())
 dtypes = st.sampled_from(reference.DTYPES)
 threads = st.sampled_from([2, 3, 7])
-activations = st.sampled_from([None, "relu", "relu6", "leaky_relu", "gelu", "silu"])
+activations = st.sampled_from(
+    [None, "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid"]
+)
 
 
 @st.composite

@@ -1,0 +1,130 @@
+/* Takes the cells of a norm through their steps, on a runner's threads. */
+#include <stdatomic.h>
+
+#include "platform/float_mode.h"
+#include "platform/pool.h"
+#include "platform/runner.h"
+#include "platform/scheduler.h"
+#include "platform/status.h"
+#include "steps.h"
+
+/* About 5 microseconds of work, which is what waking a thread costs. */
+enum { THREAD_ELEMENTS = 16384 };
+
+typedef struct norm_execution {
+  norm_plan plan;
+  norm_step steps[MAX_NORM_STEPS];
+  int step_count, threads;
+  const pyconv_runner *runner;
+  float_mode mode;
+  _Atomic bool stopped;
+  norm_buffers *buffers; /* for each thread */
+  counter *claimed;
+
+  /* Of the present wave. */
+  char *cells;
+  int64_t first_sample;
+  bool whole_cells; /* a task is all steps of a cell */
+  schedule schedule;
+} norm_execution;
+
+typedef struct participant {
+  norm_worker worker;
+  norm_execution *execution;
+  float_mode own_mode;
+  poll_timer timer;
+} participant;
+
+static bool should_stop(norm_worker *w) {
+  participant *self = (participant *)w;
+  norm_execution *e = self->execution;
+  if (!e->stopped && is_poll_due(e->runner, &self->timer)) {
+    swap_float_mode(self->own_mode);
+    if (e->runner->should_stop(e->runner->context)) e->stopped = true;
+    self->own_mode = swap_float_mode(e->mode);
+  }
+  return e->stopped;
+}
+
+static void poll_while_idle(void *context) { should_stop(context); }
+
+static int64_t parts_of(const norm_execution *e, int step) {
+  return e->steps[step].by_split ? e->plan.splits : 1;
+}
+
+static void run_task(void *context, int stage, int64_t task) {
+  participant *self = context;
+  const norm_execution *e = self->execution;
+  const int64_t parts = e->whole_cells ? 1 : parts_of(e, stage);
+  const cell c = norm_cell(&e->plan, e->cells, e->first_sample, task / parts);
+  if (!e->whole_cells && !e->stopped) e->steps[stage].run(&self->worker, &c, task % parts);
+  for (int step = 0; e->whole_cells && step < e->step_count; step++) {
+    for (int64_t split = 0; split < parts_of(e, step) && !e->stopped; split++)
+      e->steps[step].run(&self->worker, &c, split);
+  }
+}
+
+static void work_at(void *context, int place) {
+  norm_execution *e = context;
+  participant self = {
+      {&e->plan, e->buffers + place, should_stop}, e, .own_mode = swap_float_mode(e->mode)};
+  schedule_work(&e->schedule, place, &(duties){run_task, poll_while_idle, &self});
+  swap_float_mode(self.own_mode);
+}
+
+static void run_wave(norm_execution *e, int64_t cells) {
+  const int threads = (int)min64(e->threads, cells * e->plan.splits);
+  e->whole_cells = e->plan.splits == 1 || cells % threads == 0 || cells >= 8 * threads;
+  schedule_start(&e->schedule, threads, e->claimed);
+  if (e->whole_cells) schedule_add(&e->schedule, cells, threads);
+  for (int step = 0; !e->whole_cells && step < e->step_count; step++)
+    schedule_add(&e->schedule, cells * parts_of(e, step), threads);
+  run_with(e->runner, threads, e->plan.job->threads, work_at, e);
+  schedule_end(&e->schedule);
+}
+
+static void run_waves(norm_execution *e, double *totals) {
+  const norm_plan *p = &e->plan;
+  const norm_job *j = p->job;
+  const bool sums = j->views[PYCONV_NORM_DSCALE].data || j->views[PYCONV_NORM_DSHIFT].data;
+  if (sums) memset(totals, 0, 2 * (size_t)j->p.c * sizeof *totals);
+  for (; p->pixels && e->first_sample < p->samples && !e->stopped; e->first_sample += p->wave) {
+    const int64_t cells = min64(p->wave, p->samples - e->first_sample) * p->cells;
+    run_wave(e, cells);
+    for (int64_t i = 0; sums && !e->stopped && i < cells; i++) {
+      const cell c = norm_cell(p, e->cells, e->first_sample, i);
+      add_parameter_gradients(p, &c, totals);
+    }
+  }
+  if (sums && !e->stopped) store_parameter_gradients(j, totals);
+}
+
+/* Scratch holds each thread's buffers and counters, a wave's cells, and dshift and dscale. */
+static int64_t scratch_bytes(int64_t channels, int threads, int64_t wave_bytes) {
+  return CACHE_LINE + threads * (int64_t)(sizeof(norm_buffers) + MAX_STAGES * sizeof(counter)) +
+         wave_bytes + 2 * channels * (int64_t)sizeof(double);
+}
+
+int64_t norm_scratch_bytes(int64_t channels, int threads) {
+  return scratch_bytes(channels, threads, norm_wave_bytes(channels));
+}
+
+pyconv_status norm_run(const norm_job *j, const pyconv_runner *runner) {
+  norm_execution e = {.runner = runner, .mode = float_mode_for_calls()};
+  const norm_plan *p = &e.plan;
+  norm_plan_of(j, &e.plan);
+  e.step_count = norm_steps(j, e.steps);
+  e.threads = (int)clamp64(p->samples * p->pixels * j->p.c / THREAD_ELEMENTS, 1, j->threads);
+
+  const int64_t wave_bytes = p->wave * p->cells * p->cell_bytes;
+  const int64_t bytes = scratch_bytes(j->p.c, e.threads, wave_bytes);
+  char *scratch = runner->scratch ? runner->scratch : pool_take(POOL_SCRATCH, (size_t)bytes);
+  if (!scratch)
+    return fail(PYCONV_OUT_OF_MEMORY, "could not allocate %" PRId64 " bytes of scratch", bytes);
+  e.buffers = (norm_buffers *)(scratch + -(uintptr_t)scratch % CACHE_LINE);
+  e.claimed = (counter *)(e.buffers + e.threads);
+  e.cells = (char *)(e.claimed + MAX_STAGES * e.threads);
+  run_waves(&e, (double *)(e.cells + wave_bytes));
+  if (!runner->scratch) pool_give(POOL_SCRATCH, scratch);
+  return e.stopped ? cancelled() : PYCONV_OK;
+}
