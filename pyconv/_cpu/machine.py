@@ -1,10 +1,14 @@
 """Settings of the whole process: ISAs, threads, subnormals and memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .. import _native
 from .._core.arguments import as_int, as_text
 from .._core.dtypes import FLOAT32, DType
+
+ON_RELEASE: list[Callable[[], None]] = []  # for the layers above that keep memory
 
 
 def available_isas() -> list[str]:
@@ -38,8 +42,11 @@ def set_flush_subnormals(on: bool) -> None:
 
 
 def release_memory() -> None:
-    """Gives back the scratch and the freed results that pyconv keeps for reuse: up to 192 MiB."""
+    """Gives back what pyconv keeps for reuse: up to 192 MiB of scratch and freed results, and the
+    intermediates of compiled PyTorch models."""
     _native.release_memory()
+    for release in ON_RELEASE:
+        release()
 
 
 def thread_count(threads: object) -> int:

@@ -77,7 +77,7 @@ class Launch:
     ) -> None:
         """`strides` are by slot, and count elements."""
 
-    def __call__(self, *addresses: int) -> None:
+    def __call__(self, *addresses: int, packed: PackedWeights | None = None) -> None:
         """In the order of `strides`. Only a tensor without elements may have the address 0."""
 
 class Norm:

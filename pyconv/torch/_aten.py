@@ -12,8 +12,10 @@ from . import _private
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
-def _is_single(value: object) -> bool:
-    return isinstance(value, (list, tuple)) and len(value) == 1
+def for_each_axis(value: Any, rank: int) -> Any:
+    """aten lets a number, or a list of one, stand for every axis."""
+    entries = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    return entries * rank if len(entries) == 1 else entries
 
 
 class Settings(NamedTuple):
@@ -32,9 +34,8 @@ class Settings(NamedTuple):
         return self[:-1]
 
     def per_axis(self, rank: int) -> "Settings":
-        """aten lets one entry stand for every axis."""
-        fields: list[Any] = [[*each] * rank if _is_single(each) else each for each in self]
-        return Settings(*fields)
+        names = "stride", "padding", "dilation", "output_padding"
+        return self._replace(**{name: for_each_axis(getattr(self, name), rank) for name in names})
 
 
 # Taken before `enable` can replace them, so that calling them never comes back to pyconv.

@@ -50,13 +50,11 @@ def _is_awaited(node: Any) -> bool:
         return True
 
 
-def _needs(ctx: Any) -> list[bool]:
-    """Which of three tensors this backward run wants a gradient for: maybe not all that require
-    one, as when a saliency map or a gradient penalty asks for dx alone."""
-    return [
-        required and _is_awaited(ctx.next_functions[i][0])
-        for i, required in enumerate(ctx.needs_input_grad[:3])
-    ]
+def needed_gradients(ctx: Any) -> list[bool]:
+    """Which arguments this backward run wants a gradient for: maybe not all that require one, as
+    when a saliency map or a gradient penalty asks for dx alone."""
+    nodes = (node for node, _ in ctx.next_functions if node is not None)
+    return [required and _is_awaited(next(nodes)) for required in ctx.needs_input_grad]
 
 
 def _sum(terms: Iterable[Tensor | None]) -> Tensor | None:
@@ -111,7 +109,7 @@ class Convolution(_Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None) -> Any:
         x, w = ctx.saved_tensors
-        return *_gradients(ctx, dy, x, w, _needs(ctx)), None
+        return *_gradients(ctx, dy, x, w, needed_gradients(ctx)[:3]), None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
@@ -129,7 +127,7 @@ class ConvolutionGradients(_Function):
     @staticmethod
     def backward(ctx: Any, tx: Tensor | None, tw: Tensor | None, tb: Tensor | None) -> Any:
         dy, x, w = ctx.saved_tensors
-        need_dy, *needs = _needs(ctx)
+        need_dy, *needs = needed_gradients(ctx)[:3]
         dx, dw, _ = _crossed_gradients(ctx, (dy, x, w), tx, tw, needs)
         return _output_tangent(ctx, x, w, (tx, tw, tb), dy.shape) if need_dy else None, dx, dw, None
 

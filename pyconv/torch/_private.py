@@ -87,6 +87,11 @@ CAN_DIFFERENTIATE = SingleLevelFunction is not object and _found(
 # Without this, autocast casts a weight at every use.
 version_of = _find("torch:Tensor._version.__get__")
 
+# Without one of these, the back end fuses nothing.
+_FakeTensor = _find("torch._subclasses:FakeTensor")
+is_wrapped = _find("torch._C._functorch:is_functorch_wrapped_tensor")
+enter_dual_level = _find("torch._C:_enter_dual_level")
+
 # Every convolution reaches this operator, and traced models call it by name.
 CONVOLUTION = "aten::_convolution"
 
@@ -95,6 +100,19 @@ def cpu_kernel(name: str) -> Any:
     """The kernel that an operator has now. It stays usable, and in memory, once replaced."""
     keys = torch.DispatchKeySet(torch.DispatchKey.CPU)
     return functools.partial(torch.library.get_kernel(name, "CPU").call_boxed, keys)
+
+
+def is_plain_fake(tensor: Any) -> bool:
+    """Whether Dynamo's stand-in is for a strided tensor, of no subclass and under no transform."""
+    if type(tensor) is not _FakeTensor or not _found(enter_dual_level, is_wrapped):
+        return False
+    return tensor.layout == torch.strided and not (tensor.is_nested or is_wrapped(tensor))
+
+
+def checkpoint_options(body: Any) -> dict[str, Any]:
+    """The option of `checkpoint` that Dynamo moves from its call to its body."""
+    context = body.meta.get("_checkpoint_context_fn")
+    return {} if context is None else {"context_fn": context}
 
 
 def has_forward_hooks(module: Any) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from . import _aten, _cpu
-from ._aten import Settings
+from ._aten import Settings, for_each_axis
 from ._autocast import autocast
 from ._autograd import convolution
 from ._eager import PLAIN, is_inference
@@ -50,13 +50,10 @@ def _operands(x: Tensor, w: Tensor, bias: Tensor | None) -> _Operands | None:
 
 
 def _per_axis(name: str, value: Any, rank: int) -> tuple[int, ...]:
-    if not isinstance(value, (tuple, list)):
-        return (value,) * rank
-    if len(value) == rank:
-        return tuple(value)
-    if len(value) != 1:
+    entries: tuple[int, ...] = for_each_axis(value, rank)
+    if len(entries) != rank:
         raise RuntimeError(f"{name} is {value}, but needs one entry for each of the {rank} axes")
-    return (value[0],) * rank
+    return entries
 
 
 def _named_padding(

@@ -38,9 +38,10 @@ def in_format(tensor: Tensor, order: torch.memory_format) -> Tensor:
 
 def _as_copied(tensor: Tensor, order: torch.memory_format) -> Tensor:
     """Has the strides of tensor.contiguous(order), but reads no values."""
-    return (
-        tensor if tensor.is_contiguous(memory_format=order) else empty(tensor.shape, tensor, order)
-    )
+    if tensor.is_contiguous(memory_format=order):
+        return tensor
+    # By strides alone: one of symbolic sizes would remember the format that it was made in.
+    return tensor.new_empty_strided(tensor.shape, empty(tensor.shape, tensor, order).stride())
 
 
 def _choice(x: Tensor, w: Tensor, settings: Settings) -> tuple[Any, torch.memory_format]:

@@ -52,10 +52,8 @@ def test_a_compiled_graph_expects_the_strides_that_it_gets(dynamic):
         seen.append([int(stride) for stride in nodes[0].meta["example_value"].stride()])
         return graph
 
-    # Known gap: with symbolic sizes, PyTorch's selector misjudges this sliced one-tap filter.
-    sliced = pyconv.torch.conv1d, torch.randn(2, 1, 4), torch.randn(3, 1, 2)[..., :1].mT
     for function, x, w in [
-        *([] if dynamic else [sliced]),
+        (pyconv.torch.conv1d, torch.randn(2, 1, 4), torch.randn(3, 1, 2)[..., :1].mT),
         (pyconv.torch.conv1d, torch.randn(4, 50, 1).transpose(1, 2), torch.randn(16, 1, 3)),
         (pyconv.torch.conv3d, torch.randn(1, 5, 5, 5, 3).movedim(-1, 1), torch.randn(8, *[3] * 4)),
         (pyconv.torch.conv2d, torch.randn(2, 1, 4, 4), torch.randn(3, 1, 1, 2)[..., :1].mT),
