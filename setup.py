@@ -68,8 +68,8 @@ class BuildKernels(build_ext):
             for isa in [*isas, "generic"]
             for source in kernels_of(isa)
         }
-        for pattern in ("*/*.c", "solvers/*/*.c"):
-            sources |= dict.fromkeys(sorted(Path("csrc").glob(pattern)), common)
+        for pattern in ("csrc/*/*.c", "csrc/solvers/*/*.c", "pyconv/_native/xla/*.c"):
+            sources |= dict.fromkeys(sorted(Path().glob(pattern)), common)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(self.compile, sources, sources.values()))
         ext.extra_objects = ext.depends = objects
@@ -80,7 +80,7 @@ class BuildKernels(build_ext):
 extension = Extension(
     "pyconv._native.extension",
     ["pyconv/_native/extension.pyx"],
-    include_dirs=["include", numpy.get_include()],
+    include_dirs=["include", "pyconv/_native/xla", numpy.get_include()],
     extra_compile_args=["-O2", "-g0"],
 )
 setup(

@@ -1,4 +1,4 @@
-"""pyconv beside PyTorch, oneDNN and the machine's limits, for each row and pass.
+"""pyconv beside PyTorch, oneDNN, JAX and the machine's limits, for each row and pass.
 
 A ratio is the peer's time over ours: same process, threads and inputs, alternating calls, medians.
 The "ms" and "GFLOP/s" are ours beside the first peer. Exit status 1 if a peer's result differs.
@@ -13,7 +13,7 @@ from peers import PEERS, Peers
 
 
 def main(args: Namespace) -> int:
-    usual = [name for name in PEERS if name != "onednn" or args.onednn]
+    usual = [name for name in PEERS if name != "jax" and (name != "onednn" or args.onednn)]
     peers = Peers(args, args.peers.split(",") if args.peers else usual)
     harness.compare_suites(args, peers.measure)
     return 1 if peers.disagreements else 0
@@ -24,7 +24,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--peers",
         metavar="NAME,...",
-        help=f"out of {', '.join(PEERS)}; by default all, oneDNN only if its folder is given",
+        help=f"out of {', '.join(PEERS)}; by default all but jax, and oneDNN if it has a folder",
     )
     parser.add_argument(
         "--onednn",

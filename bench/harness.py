@@ -67,6 +67,17 @@ def run(parser: ArgumentParser, script: Callable[[Namespace], int]) -> NoReturn:
     sys.exit(exit_status(parser.prog, start))
 
 
+def load_jax(args: Namespace) -> str:
+    """Gives its version. pyconv.jax has no options, so both sides are set up by the environment."""
+    if args.isa or args.algorithm != "auto":
+        raise ValueError("a comparison with JAX takes neither --isa nor --algorithm")
+    restart_with({"PJRT_NPROC": str(args.how["threads"]), "JAX_PLATFORMS": "cpu"})
+    import jax
+
+    jax.config.update("jax_enable_x64", vars(args).get("dtype") == "float64")
+    return jax.__version__
+
+
 def both_orders(row: Row) -> dict[str, Workload]:
     first = Workload.random(row.problem)
     return {"NHWC": first.to_channels_last(), "NCHW": first}

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import both_orders, restart_with, versus
+from harness import both_orders, load_jax, restart_with, versus
 
 from pyconv._cli.comparison import Measured, Times
 from pyconv._cli.suite import Row
@@ -19,7 +19,7 @@ from pyconv._tune.reference import TOLERANCE, relative_error
 from pyconv._tune.timing import copy_bandwidth, fma_loop
 from pyconv._tune.workload import Workload
 
-PEERS = ("torch-nhwc", "torch-nchw", "onednn", "limit")
+PEERS = ("torch-nhwc", "torch-nchw", "onednn", "limit", "jax")
 
 # Peers do not make pyconv's promise of accuracy. This only shows that both do the same job.
 AGREEMENT = 10
@@ -45,6 +45,8 @@ class Peers:
             import torch
 
             args.facts["PyTorch"] = torch.__version__
+        if "jax" in self.names:
+            args.facts["JAX"] = load_jax(args)
         if "limit" in self.names:
             self.bandwidth = copy_bandwidth(args.how["threads"])
             args.facts["copy GB/s"] = round(self.bandwidth / 1e9, 1)
@@ -94,6 +96,18 @@ class Peers:
         times = versus(ours, theirs.run, self.args.budget)
         return {"oneDNN": dataclasses.replace(times, note=theirs.implementation)}
 
+    def jax(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
+        """pyconv.jax against jax.lax: each is a compiled program, which XLA runs."""
+        from jax import lax
+        from jax_pass import JaxPass
+
+        from pyconv.jax import conv_general_dilated
+
+        ours = JaxPass(conv_general_dilated, workload, pass_)
+        theirs = JaxPass(lax.conv_general_dilated, workload, pass_)
+        self._check("JAX", row, pass_, ours.result(), theirs.result())
+        return {"JAX": versus(ours.run, theirs.run, self.args.budget)}
+
     def limit(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
         """The peak is taken between the handle's own calls, since clock rates drift."""
         how = self.args.how
@@ -111,6 +125,7 @@ class Peers:
             "torch-nhwc": functools.partial(self.pytorch, row, last),
             "torch-nchw": functools.partial(self.pytorch, row, first),
             "onednn": functools.partial(self.onednn, row, last),
+            "jax": functools.partial(self.jax, row, last),
             "limit": functools.partial(self.limit, row, last),
         }
         for pass_ in PASSES:

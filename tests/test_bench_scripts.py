@@ -88,6 +88,17 @@ def test_onednn_agrees(script, suite):
     assert [bool(each["columns"]["oneDNN"]["note"]) for each in results] == [True] * 6
 
 
+@needs("jax")
+def test_jax_agrees(script, suite):
+    assert columns(script("compare.py", suite, "--peers", "jax")) == ["JAX"]
+
+
+@needs("flax")
+def test_jax_step(script):
+    results = script("jax_step.py", "--depth", 10, "--batch", 2, "--size", 40)
+    assert list(results["seconds"]) == ["pyconv.jax", "jax.lax"]
+
+
 @needs("torch")
 def test_cliff_hunt(script, tmp_path):
     found = tmp_path / "found.tsv"

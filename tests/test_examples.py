@@ -42,6 +42,12 @@ def test_the_digits_network_learns():
     assert float(re.search(r"([\d.]+)%", last)[1]) >= 97
 
 
+def test_the_flax_network_learns():
+    pytest.importorskip("flax")
+    last = run_python(ROOT / "examples" / "flax_digits.py").splitlines()[-1]
+    assert float(re.search(r"([\d.]+)%", last)[1]) >= 97
+
+
 def test_python_threads_drive_execute_thread():
     assert run_python(ROOT / "examples" / "threads.py").endswith("True\n")
 
@@ -69,6 +75,8 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     source = "\n".join(blocks_of(page, "python"))
     if re.search(r"^(import|from) (pyconv\.)?torch", source, re.MULTILINE):
         pytest.importorskip("torch", reason=f"{page.name} uses PyTorch")
+    if re.search(r"^(import|from) flax", source, re.MULTILINE):
+        pytest.importorskip("flax", reason=f"{page.name} uses Flax")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYCONV_TUNING_FILE", str(tmp_path / "tuning.json"))
     exec(compile(source, page.name, "exec"), {"__name__": "__main__"})

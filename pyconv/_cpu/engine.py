@@ -59,6 +59,19 @@ def _forced_configs(
     return {pass_: text for pass_, error in errors.items() if not error}
 
 
+def usable_configs(
+    geometry: Geometry, passes: Sequence[int], isa: str, algorithm: int, channels_last: bool
+) -> dict[int, str]:
+    """The tuned ones, but for those that `algorithm`, PYCONV_DISABLE or this version rule out."""
+    tuned = tuned_configs(geometry, isa, channels_last)
+    return {
+        pass_: text
+        for pass_ in passes
+        if (text := tuned.get(PASSES[pass_]))
+        and not config_error(geometry, isa, algorithm, pass_, text)
+    }
+
+
 def make_engine(
     geometry: Geometry,
     passes: Sequence[int],
@@ -72,14 +85,7 @@ def make_engine(
     name = isa_name(isa, geometry.dtype)
     code = as_choice("algorithm", algorithm, ALGORITHMS)
     passes = [pass_ for pass_ in passes if pass_ != BACKWARD_BIAS]
-    tuned = tuned_configs(geometry, name, channels_last)
-    # A stored config may be ruled out by `algorithm`, by PYCONV_DISABLE or by a newer pyconv.
-    configs = {
-        pass_: text
-        for pass_ in passes
-        if (text := tuned.get(PASSES[pass_]))
-        and not config_error(geometry, name, code, pass_, text)
-    }
+    configs = usable_configs(geometry, passes, name, code, channels_last)
     if config is not None and passes:
         configs |= _forced_configs(geometry, name, code, passes, config)
     return _native.Engine(geometry, threads, name, code, configs)

@@ -171,3 +171,16 @@ def vnni_transpose(
 ) -> None: ...
 def peak_fma(isa: str, dtype: DType, threads: int, rounds: int) -> float:
     """Runs a bare multiply-add loop on each thread, and returns the FLOPs done by all."""
+
+def xla_handler_capsule() -> object: ...
+def xla_attribute(
+    geometry: Geometry,
+    pass_: int,
+    tensors: list[tuple[str, DType, int, list[int], tuple[int, int]]],
+    threads: int,
+    isa: str,
+    algorithm: int,
+    config: str,
+) -> bytes:
+    """An xla_call. Each of the two operands and the result has a slot, a type, the offset of its
+    first element, strides, and the size and stride of a block on its first axis: in elements."""
