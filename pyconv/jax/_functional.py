@@ -69,19 +69,23 @@ def _convolve(x: jax.Array, w: jax.Array, arguments: tuple[Any, ...]) -> Any:
     if equation.params["batch_group_count"] > 1 or not _is_served(conv, *types):
         return by_lax(x, w)
 
-    x_type, w_type, y_type = types
+    y_type = types[Role.Y]
     if y_type.sharding.mesh.explicit_axes:
-        # Each device convolves its own images.
-        return jax.shard_map(
-            lambda x, w: _convolve(x, w, (*arguments[:-1], None)),
-            mesh=y_type.sharding.mesh,
-            in_specs=(x_type.sharding.spec, w_type.sharding.spec),
-            out_specs=y_type.sharding.spec,
-        )(x, w)
+        x_spec, w_spec, y_spec = (each.sharding.spec for each in types)
+        part = functools.partial(_convolve_part, arguments=(*arguments[:-1], None))
+        mesh = y_type.sharding.mesh
+        return jax.shard_map(part, mesh=mesh, in_specs=(x_spec, w_spec), out_specs=y_spec)(x, w)
     x, w = jax.core.eval_jaxpr(traced.replace(eqns=casts, outvars=equation.invars), [], x, w)
     if not _sees_input(conv, x.shape):
         return jnp.zeros_like(x, y_type.dtype, y_type.shape)
     return (_transposed if conv.transposed else _plain)(conv, x, w, y_type.dtype)
+
+
+def _convolve_part(x: jax.Array, w: jax.Array, arguments: tuple[Any, ...]) -> Any:
+    """One device's images. A mesh axis that vmap has taken is still not split here."""
+    if jax.typeof(x).sharding.mesh.explicit_axes:
+        return lax.conv_general_dilated(x, w, *arguments)
+    return _convolve(x, w, arguments)
 
 
 def _is_served(conv: Convolution, x: Any, w: Any, y: Any) -> bool:

@@ -49,5 +49,5 @@ with jax.set_mesh(explicit):
     check_left_to_lax(*placed(explicit, P(None, None, "h")))
     check_left_to_lax(*placed(explicit, P("n")), functools.partial(sharded, axis_names={"n"}))
     x, w = placed(explicit, P("n"))
-    assert_like_lax(lambda conv: jax.vmap(with_gradients(conv), (0, None)), CALL, x[:, None], w)
+    check_left_to_lax(x[:, None], w, lambda conv: jax.vmap(conv, (0, None)))
 print("ok")
