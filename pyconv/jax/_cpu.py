@@ -20,6 +20,10 @@ from ._convolution import Convolution, Pass, Role, Shape
 TARGET = "pyconv"
 jax.ffi.register_ffi_target(TARGET, _native.xla_handler_capsule(), platform="cpu")
 
+# XLA allocates on every run, and from 32 MiB on, malloc maps fresh pages each time. Touching those
+# adds half to a layer's time. So a pass that may need more than this uses pyconv's own scratch.
+_MOST_SCRATCH = 16 << 20
+
 # By the role of the result: the pass, and the slots of x, w and y.
 _PASSES = {
     Role.X: (BACKWARD_DATA, ("grad_input", "weight", "grad_output")),
@@ -85,6 +89,7 @@ def run(a: jax.Array, b: jax.Array, *, pass_: Pass) -> jax.Array:
     call = _native.xla_attribute(geometry, code, tensors, threads, isa, algorithm, config)
 
     # As a result that nothing reads, scratch shares XLA's memory for intermediate values.
-    results = jax.ShapeDtypeStruct(pass_.shape, written), jax.ShapeDtypeStruct((scratch,), np.uint8)
+    room = jax.ShapeDtypeStruct((scratch if scratch <= _MOST_SCRATCH else 0,), np.uint8)
+    results = jax.ShapeDtypeStruct(pass_.shape, written), room
     result, _ = jax.ffi.ffi_call(TARGET, results)(a.astype(dtype), b.astype(dtype), call=call)
     return result.astype(pass_.dtype)

@@ -85,9 +85,15 @@ def test_concurrent_calls_of_one_program(threads):
         list(pool.map(check, [*range(8)] * 20, timeout=PATIENCE))
 
 
+def test_scratch_comes_from_xla():
+    problem = pyconv.Problem(LARGE.x.shape, LARGE.w.shape, **SAME_IN_NUMPY)
+    memory = jax.jit(LARGE.of(ours)).lower(LARGE.x, LARGE.w).compile().memory_analysis()
+    assert memory.temp_size_in_bytes >= pyconv.Handle(problem).scratch_size("forward") > 0
+
+
 def raw_call(attribute):
-    """The handler on four elements, with too little scratch, as another build may compile it."""
-    results = jax.ShapeDtypeStruct((1,), np.float32), jax.ShapeDtypeStruct((1,), np.uint8)
+    """The handler on four elements, with no scratch."""
+    results = jax.ShapeDtypeStruct((1,), np.float32), jax.ShapeDtypeStruct((0,), np.uint8)
     operand = np.arange(4, dtype=np.float32)
     return jax.ffi.ffi_call("pyconv", results)(operand, operand, call=attribute)[0].item()
 

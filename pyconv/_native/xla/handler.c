@@ -47,7 +47,7 @@ static pyconv_status run(xla_frame *frame, const xla_call *call, pyconv_handle *
     tensors[t->slot].data = (char *)buffer->data + t->origin;
   }
   pyconv_runner runner = {.parallel_for = run_on_xla_pool, .context = frame};
-  /* A program that another build compiled may bring too little, and then gets the library's. */
+  /* A call that brings too little scratch gets the library's. */
   const xla_buffer *scratch = frame->results.items[1];
   const pyconv_status status = pyconv_scratch_size(handle, call->pass, &runner.scratch_bytes);
   if (status != PYCONV_OK) return status;
