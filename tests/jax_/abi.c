@@ -57,6 +57,7 @@ SAME_FIELD(xla_api, schedule, Api, XLA_FFI_ThreadPool_Schedule);
 SAME_FIELD(xla_api, count_threads, Api, XLA_FFI_ThreadPool_NumThreads);
 
 SAME_FIELD(xla_buffer, data, Buffer, data);
+SAME_FIELD(xla_buffer, rank, Buffer, rank);
 SAME_FIELD(xla_buffer, sizes, Buffer, dims);
 
 SAME_FIELD(xla_buffers, count, Args, size);

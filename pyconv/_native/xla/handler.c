@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "handles.h"
 #include "pool.h"
@@ -38,6 +39,20 @@ static bool read_call(const xla_frame *frame, xla_call *call) {
   return true;
 }
 
+/* XLA maps a large program's memory anew on every run, so results are often its first touch. Only
+ * pages that lie wholly inside one are asked for, which wastes nothing. */
+static void ask_for_huge_pages(const xla_buffer *result, pyconv_dtype dtype) {
+#ifdef MADV_HUGEPAGE
+  const uintptr_t page = 2 << 20, start = (uintptr_t)result->data;
+  uintptr_t bytes = dtype == PYCONV_FLOAT64 ? 8 : dtype == PYCONV_FLOAT32 ? 4 : 2;
+  for (int axis = 0; axis < result->rank; axis++) bytes *= (uintptr_t)result->sizes[axis];
+  const uintptr_t first = (start + page - 1) & -page, end = (start + bytes) & -page;
+  if (first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
+#else
+  (void)result, (void)dtype;
+#endif
+}
+
 static pyconv_status run(xla_frame *frame, const xla_call *call, pyconv_handle *handle) {
   pyconv_tensor tensors[PYCONV_SLOTS] = {0};
   for (int i = 0; i < XLA_TENSORS; i++) {
@@ -46,6 +61,7 @@ static pyconv_status run(xla_frame *frame, const xla_call *call, pyconv_handle *
     tensors[t->slot] = t->layout;
     tensors[t->slot].data = (char *)buffer->data + t->origin;
   }
+  ask_for_huge_pages(*frame->results.items, call->tensors[XLA_OPERANDS].layout.dtype);
   pyconv_runner runner = {.parallel_for = run_on_xla_pool, .context = frame};
   /* A call that brings too little scratch gets the library's. */
   const xla_buffer *scratch = frame->results.items[1];
