@@ -52,7 +52,9 @@ def _hashable(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, lax.ConvDimensionNumbers):
         return lax.ConvDimensionNumbers(*map(_hashable, value))
-    return tuple(map(_hashable, value)) if np.iterable(value) and type(value) is not str else value
+    if np.iterable(value) and not isinstance(value, str):
+        return tuple(map(_hashable, value))
+    return value
 
 
 @functools.partial(jax.jit, static_argnums=2, inline=True)
