@@ -13,7 +13,7 @@ isas = avx512 avx512_bf16 avx2 amx
 flags_avx2 = -mavx2 -mfma -mf16c
 flags_avx512 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
 flags_avx512_bf16 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16
-flags_amx = -mamx-tile -mamx-bf16
+flags_amx = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16 -mamx-tile -mamx-bf16
 
 # By its plain name, so that a process shares one thread pool with PyTorch.
 openmp = -l:libgomp.so.1

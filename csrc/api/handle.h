@@ -1,4 +1,4 @@
-/* A handle's state, shared by handle.c (its life and plans), bind.c and execute.c. */
+/* A handle's state, shared by handle.c (its life and plans), bind.c, execute.c and explain.c. */
 #pragma once
 
 #include "execution.h"

@@ -1,5 +1,7 @@
 #include "lowering.h"
 
+#include "solvers/shared/second_gemm.h"
+
 /* Whether the job reads y's side of the problem as its source, and x's as its target. */
 static bool from_output(const geometry *g, pyconv_pass pass) {
   return pass == PYCONV_BACKWARD_DATA || (pass == PYCONV_BACKWARD_WEIGHT && g->p.transposed);
@@ -29,6 +31,7 @@ job job_of(const geometry *g, pyconv_pass pass, const isa *isa, unsigned traits)
       .inputs = (backwards ? p->k : p->c) / p->groups,
       .outputs = (backwards ? p->c : p->k) / p->groups,
       .axes[AXIS_N] = {p->n, p->n, .taps = 1, .dilation = 1, .step = 1, .phases = 1},
+      .output = &straight_output,
       .flipped = is_flipped(g, pass),
       .bias_of_source = pass == PYCONV_BACKWARD_WEIGHT && p->transposed,
   };
@@ -50,7 +53,11 @@ job job_of(const geometry *g, pyconv_pass pass, const isa *isa, unsigned traits)
   }
   if (pass == PYCONV_FORWARD) {
     j.activation = p->activation, j.negative_slope = p->negative_slope;
-    j.matrix_columns = p->matrix_columns;
+  }
+  /* The nest's target is then the intermediate. */
+  if (p->matrix_columns) {
+    j.output = &second_gemm_output, j.matrix_columns = p->matrix_columns;
+    j.traits &= ~(unsigned)TARGET_PLANAR;
   }
   return j;
 }

@@ -1,33 +1,17 @@
-/* Chooses among the solvers' proposals, and spells configs as strings. */
+/* Chooses among the solvers' proposals, in two steps: an order of sums from the job alone, and then
+ * the best schedule of that order for the threads at hand. So the thread count changes no bit. */
 #pragma once
 
-#include "solvers/solver.h"
+#include "config.h"
 
-typedef struct choice {
-  const solver *solver; /* NULL leaves it to the cost model */
-  config config;
-} choice;
+/* Returns NULL, or the reason why the choice does not apply. */
+const char *prepare_plan(const job *j, const choice *c, int threads, any_plan *made);
 
-/* What the user allows. */
-typedef struct preferences {
-  int threads;
-  pyconv_algorithm algorithm;
-  unsigned disabled; /* a bit for each row of the solver table */
-} preferences;
+/* From start to end, with tasks as equal as they are meant to be. */
+double plan_cycles(const plan *p);
 
-/* From solver names between commas or spaces. */
-pyconv_status parse_disabled(const char *names, unsigned *disabled);
-
-/* From "solver:knob=value,knob=value". */
-pyconv_status parse_config(const char *text, job_kind kind, choice *parsed);
-
-/* The choice never depends on the thread count. */
 pyconv_status make_route(const job *j, const preferences *allowed, const choice *forced,
                          route *made);
 
 int route_threads(const route *r);
 int64_t route_scratch_bytes(const route *r);
-void describe_route(const route *r, pyconv_plan_info *info);
-
-/* Returns the number of entries, which may exceed `capacity`. */
-int list_plans(const job *j, const preferences *allowed, pyconv_plan_info *infos, int capacity);

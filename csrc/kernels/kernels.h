@@ -27,6 +27,13 @@ typedef struct offset_pair {
   int64_t a, b;
 } offset_pair;
 
+/* The simplest epilogues, which kernels apply as they store a sum that is complete. */
+typedef struct register_epilogue {
+  const char *bias; /* optional; of the sum type, one for each column */
+  int64_t addend;   /* how far from each result its addend lies, which has its type; 0 for none */
+  pyconv_activation activation; /* none, ReLU or ReLU6 */
+} register_epilogue;
+
 /* C[i][j] (+)= sum over t < count and p < depth of A_t[i][p] * B_t[p][j].
  * The sum starts from zero and runs in that order, whatever m and n are.
  * B is read in whole vectors. With paired operands, p counts pairs. */
@@ -42,11 +49,19 @@ typedef struct product {
   int vectors;
   bool add;
   lookahead *ahead; /* optional */
+  /* Optional. A GEMM then rounds its results into D, which may be C, and leaves C unspecified. */
+  const register_epilogue *epilogue;
+  char *d;
+  int64_t d_row;
+  pyconv_dtype d_type;
 } product;
 
 enum { MAX_VECTORS = 8 };
 
+typedef enum gemm_kind { GEMM_FMA, GEMM_PAIRS, GEMM_AMX } gemm_kind;
+
 typedef struct gemm_kernels {
+  gemm_kind kind;
   pyconv_dtype type; /* of A and B */
   int per_lane;      /* consecutive depths that share a lane: 2 for VNNI pairs */
   int lanes;
@@ -56,17 +71,11 @@ typedef struct gemm_kernels {
   void (*leave)(void); /* optional: gives up the thread's state, before foreign code runs */
 } gemm_kernels;
 
-/* The simplest epilogues, which some kernels apply as they store. All are of the sum type. */
-typedef struct register_epilogue {
-  const char *bias;             /* optional */
-  int64_t addend;               /* how far from each result its addend lies; 0 for none */
-  pyconv_activation activation; /* none, ReLU or ReLU6 */
-} register_epilogue;
-
 /* How small groups of channels share a vector: lane j of C takes from lane index[j] + input of A,
  * for each of a group's inputs. */
 typedef struct lane_groups {
   int inputs, outputs_per_vector;
+  bool broadcast; /* a vector has one group, whose inputs are broadcast and not permuted */
   int32_t index[CACHE_LINE / sizeof(float)];
 } lane_groups;
 
@@ -90,7 +99,9 @@ typedef struct later_rows {
  *
  *   C[i][j] (+)= sum over t and p of A_t[i][p][j] * B_t[p][j]
  *
- * It is fastest where a_row == a_step, because a load then serves several i. */
+ * It is fastest where a_row == a_step, because a load then serves several i. `depthwise` and
+ * `stencil` take an epilogue where C is not added to, and write C; with a scalar B, it has one
+ * bias. */
 typedef struct lane_product {
   product product;
   /* A_t[i][p] is zero, and is not read, unless i * a_row + p * a_step lies in this range.
@@ -105,8 +116,6 @@ typedef struct lane_product {
   /* `depthwise` and `stencil` only. */
   int64_t tallest; /* the most rows to take through the columns at a time */
   bool bypass;     /* C is whole cache lines that are not added to, and need not stay in cache */
-  const register_epilogue
-      *epilogue; /* optional, where C is not added to; a broadcast has one bias */
 
   /* `depthwise_weights` only: it does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;
@@ -205,7 +214,7 @@ typedef struct vector_kernels {
   int lanes;
   int depthwise_rows; /* tallest register tile of `depthwise` */
   const gemm_kernels *gemm;
-  /* To broadcast is to take B_t[p] as one number, and A in whole vectors without a window. */
+  /* `scalar` takes B_t[p] as one number, and A in whole vectors without a window. */
   void (*depthwise)(const lane_product *, bool scalar);
   /* For a count and a depth from 1 to STENCIL_TAPS, without groups. It sums over t first. */
   void (*stencil)(const lane_product *);

@@ -53,10 +53,10 @@ static void detect_core(void) {
   detected.family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
   detected.model_number = (signature >> 4 & 0xf) + (signature >> 12 & 0xf0);
   detected.features = detect_features();
-  detected.slow_pairs = detected.slow_streams = vendor == signature_INTEL_ebx;
+  if (vendor == signature_INTEL_ebx) detected.core = CORE_INTEL, detected.slow_pairs = true;
   /* Blocks that fill this L2 are up to a fifth slower, with another thread on the core. */
   if (vendor == signature_INTEL_ebx) detected.l2_bytes -= detected.l2_bytes / 4;
-  detected.split_avx512 = vendor == signature_AMD_ebx && detected.family == 0x19;
+  if (vendor == signature_AMD_ebx) detected.core = detected.family > 0x19 ? CORE_ZEN5 : CORE_ZEN4;
   for (unsigned i = 0; i < 3 && cpuid(0x80000000, 0).eax >= 0x80000004; i++) {
     const registers part = cpuid(0x80000002 + i, 0);
     memcpy(detected.model + i * sizeof part, &part, sizeof part);

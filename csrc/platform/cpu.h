@@ -10,11 +10,13 @@ typedef enum cpu_feature {
   CPU_AMX = 8 /* TILE and BF16; still needs cpu_request_amx */
 } cpu_feature;
 
+/* Each has its own table of costs. Zen 4 stands for Zen 3 too, which differs only in AVX-512. */
+typedef enum core_kind { CORE_OTHER, CORE_INTEL, CORE_ZEN4, CORE_ZEN5, CORE_KINDS } core_kind;
+
 typedef struct cpu {
   unsigned features;
-  bool slow_pairs;   /* vdpbf16ps does less in a cycle than float32 FMA does: Intel */
-  bool slow_streams; /* a core stores past the caches more slowly than through them: Intel */
-  bool split_avx512; /* 512-bit operations take two turns of 256-bit units: Zen 4 */
+  bool slow_pairs; /* vdpbf16ps does less in a cycle than float32 FMA does: Intel */
+  core_kind core;
   int64_t l1_bytes, l2_bytes;    /* what blocks may count on */
   char model[49];                /* the brand string */
   unsigned family, model_number; /* as CPUID gives them; 0 on other architectures */

@@ -2,6 +2,7 @@
  * moves. It only ranks plans, so it leaves out what they all pay alike. */
 #pragma once
 
+#include "core_costs.h"
 #include "grid.h"
 
 /* The time of one vector operation outside a GEMM, where loads of whole lines set the pace. */
@@ -33,12 +34,12 @@ typedef struct move_size {
 } move_size;
 
 double move_cycles(const job *j, move_size size);
-/* Of working out one copy's loops. */
-double copy_setup_cycles(void);
-
 /* Packing the whole filter once. A shared copy also travels: to L3, or
  * more slowly to memory or from one core's L2 to another's. */
 double pack_cycles(const job *j, double packed_elements, bool kept_in_cache);
+
+/* What one pass can count on finding in L3 again. */
+enum { NEAR_BYTES = 8 * MIB };
 
 /* Reading this many bytes that are not in L2. */
 double far_cycles(double bytes);
@@ -49,7 +50,7 @@ int rank_tile_widths(const job *j, const gemm_kernels *gemm, int64_t rows, int64
 
 /* A factor for ranges of columns whose last is short: such tasks divide badly among threads. */
 static inline double raggedness(const column_grid *g) {
-  return 0.7 + 0.3 * (double)(g->parts * g->size) / (double)g->span;
+  return 1 + costs()->threads.ragged * ((double)(g->parts * g->size) / (double)g->span - 1);
 }
 
 /* About what share of an axis's taps see the source and not padding. */

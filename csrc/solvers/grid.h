@@ -44,6 +44,13 @@ static inline box largest_box(const grid *g) {
   return (box){.count = {g->size[0], g->size[1], g->size[2], g->size[3]}};
 }
 
+/* One from the middle, which stands for all in the cost model. */
+static inline box typical_box(const grid *g) {
+  box b = largest_box(g);
+  for (int axis = 0; axis < 4; axis++) b.start[axis] = (g->parts[axis] - 1) / 2 * g->size[axis];
+  return b;
+}
+
 static inline int64_t volume_from(const int64_t count[4], int axis) {
   int64_t volume = 1;
   while (axis < 4) volume *= count[axis++];
@@ -82,4 +89,12 @@ static inline columns source_channels(const job *j, columns outputs, const box *
 static inline int64_t groups_touched(const job *j, const column_grid *g) {
   if (g->span == j->outputs) return 1;
   return min64(ceil_div(g->size, j->outputs) + (g->size % j->outputs != 0), j->groups);
+}
+
+/* Leaves enough rows for the halo to be the smaller part of a block's source, but does not halve a
+ * row. */
+static inline int block_width(const job *j, int64_t pixels) {
+  const int64_t taps = j->axes[AXIS_H].taps, row = positions_of(&j->axes[AXIS_W]);
+  const int64_t width = taps > 1 ? max64(pixels / min64(2 * taps, 8), 56) : pixels;
+  return (int)(row > width && row <= 2 * width && row <= pixels / 4 ? row : width);
 }

@@ -89,7 +89,8 @@ typedef struct job {
   bool bias_of_source; /* JOB_WEIGHTS: dy is the source, as in a transposed convolution */
   pyconv_activation activation;
   double negative_slope;
-  int64_t matrix_columns;
+  const struct output_kind *output; /* JOB_TAPS: see output_stage.h */
+  int64_t matrix_columns;           /* of a second GEMM, which alone looks at it */
 } job;
 
 /* The views of one execution. Those that are optional have NULL data when absent. */
@@ -127,15 +128,21 @@ static inline bool has_lanes(const job *j, const view *tensor) {
   return tensor->type == j->sum_type && runs_along(tensor, AXIS_C);
 }
 
-/* The ISA's own kernels for the job's type, or else those that it is widened for. */
-static inline const gemm_kernels *best_gemm(const job *j) {
-  return j->isa->pairs && j->isa->pairs->type == j->type ? j->isa->pairs : j->vectors->gemm;
-}
+typedef enum side { SOURCE, TARGET } side;
 
-/* A depth that the kernel divides into equal steps of whole pairs. */
-static inline int64_t padded_depth(const gemm_kernels *gemm, int64_t depth) {
-  return gemm->per_lane == 1 ? depth
-                             : round_up(depth, gemm->per_lane * ceil_div(depth, gemm->depth_unit));
+/* A dense tensor with the job's traits. The cost model asks of it what the run asks of the real
+ * one, such as whether it can be read in place. It has no data. */
+static inline view typical_view(const job *j, side which) {
+  const int64_t size = size_of(j->type),
+                channels = j->groups * (which == SOURCE ? j->inputs : j->outputs);
+  int64_t count[4];
+  for (int axis = 0; axis < 4; axis++)
+    count[axis] = which == SOURCE ? j->axes[axis].source : j->axes[axis].target;
+  if (channels == 1 || !(j->traits & (which == SOURCE ? SOURCE_PLANAR : TARGET_PLANAR)))
+    return pixel_view(NULL, j->type, count, channels * size, size);
+  view v = pixel_view(NULL, j->type, count, size, 0);
+  v.stride[AXIS_C] = v.stride[AXIS_N], v.stride[AXIS_N] *= channels;
+  return v;
 }
 
 /* Whether addresses in the padding could be too far from the tensor to compute. */

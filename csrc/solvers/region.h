@@ -26,8 +26,6 @@ static inline view view_of(view v, const region *r) {
   return v;
 }
 
-typedef enum side { SOURCE, TARGET } side;
-
 /* Cuts the region down to the pixels that the tensor has. `skipped` gets the number
  * cut from the start of each axis. Returns whether any are left. */
 bool clip_region(const job *j, side which, region *r, int64_t skipped[4]);

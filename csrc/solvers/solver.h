@@ -3,10 +3,13 @@
  *   job --propose--> configs --prepare--> plan: cost, scratch, stages of tasks
  *
  * A solver is stateless, and to prepare a plan is to promise a right answer.
- * The config and the job fix the order of every sum. The thread count may only
- * change how the work is cut into tasks: that keeps the bits the same. */
+ *
+ * A plan is an order of sums and a schedule. The order alone fixes the bits, and is chosen from the
+ * job. The schedule is all the rest: blocks, ranges, register tiles, where weights are packed. It
+ * follows the threads at hand, both in the choice among configs of one order and in `prepare`. */
 #pragma once
 
+#include "core_costs.h"
 #include "job.h"
 #include "platform/scheduler.h"
 
@@ -35,6 +38,20 @@ typedef struct packing_key {
 } packing_key;
 
 typedef struct plan plan;
+
+/* Plans of one solver and job give the same bits if these are equal. */
+typedef struct sum_order {
+  int64_t field[12];
+} sum_order;
+
+/* The scratch of the output stage. */
+typedef struct output_plan {
+  int64_t spare_at, bias_at;           /* in a thread's */
+  int64_t intermediate_at, product_at; /* likewise, for a second GEMM */
+  int64_t matrix_at;                   /* in the shared one */
+  int64_t matrix_elements;             /* which count as weights in the bound on scratch */
+  int vectors;                         /* of the matrix's panels */
+} output_plan;
 
 /* Both functions return NULL, or the reason why they cannot. */
 typedef struct solver {
@@ -71,11 +88,13 @@ struct plan {
   const solver *solver;
   config config;
   job job;
-  int threads; /* as allowed; a solver lowers it to as many as are worth waking */
+  sum_order order; /* the whole config, unless `prepare` says less */
+  int threads;     /* as allowed; a solver lowers it to as many as are worth waking */
   const gemm_kernels *gemm;
   int64_t shared_bytes, thread_bytes;
   int64_t packed_bytes; /* of the packed filter, which starts the shared scratch */
   packing_key packing_key;
+  output_plan output;
   int64_t lookahead_at, lookahead_lines;
   int stage_count;
   stage stages[MAX_STAGES - 2]; /* the execution may add a first and a last */
@@ -83,7 +102,7 @@ struct plan {
 
 typedef union any_plan {
   plan plan;
-  char bytes[2560];
+  char bytes[2688];
 } any_plan;
 
 /* What a pass runs. Winograd's tap solver needs a filter that passes filter_screen.h. */
@@ -116,17 +135,18 @@ static inline int64_t reserve(int64_t *total, int64_t bytes) {
 }
 
 /* The promised bound on scratch, less room for alignment. */
-static inline int64_t scratch_bound(const job *j, int threads) {
-  return 32 * MIB - 4 * KIB + (int64_t)threads * 2 * MIB + 12 * 4 * weights_of(j);
+static inline int64_t scratch_bound(const plan *p, int threads) {
+  const int64_t weights = weights_of(&p->job) + p->output.matrix_elements;
+  return 32 * MIB - 4 * KIB + (int64_t)threads * 2 * MIB + 12 * 4 * weights;
 }
 
 static inline int64_t thread_budget(const plan *p) {
-  return (scratch_bound(&p->job, p->threads) - p->shared_bytes) / p->threads;
+  return (scratch_bound(p, p->threads) - p->shared_bytes) / p->threads;
 }
 
 /* A thread must bring more than it costs to wake it and to wait for it. */
 static inline void limit_threads(plan *p, double cycles) {
-  const double cycles_per_thread = 20e3;
+  const double cycles_per_thread = costs()->threads.thread;
   if (cycles < cycles_per_thread * p->threads)
     p->threads = (int)max64((int64_t)(cycles / cycles_per_thread), 1);
 }

@@ -39,7 +39,7 @@ static inline bool is_blocked(const view *v) { return v->blocks[0].size || v->bl
 static inline void advance(view *v, int axis, int64_t index) {
   blocking *blocks = &v->blocks[axis == AXIS_C];
   if (axis % AXIS_C == 0 && blocks->size) blocks->origin += index;
-  else v->data += index * v->stride[axis];
+  else v->data = (char *)((uintptr_t)v->data + (uintptr_t)(index * v->stride[axis]));
 }
 
 /* Whether neighbours along `axis` are adjacent, and no axis is blocked. */

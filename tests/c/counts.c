@@ -120,7 +120,7 @@ void count_tile_work(const char *path) {
   cpu *core = (cpu *)this_cpu();
   const cpu real = *core;
   core->l1_bytes = 48 * KIB, core->l2_bytes = 3 * 2 * MIB / 4; /* as cpu.c has it */
-  core->slow_pairs = true, core->split_avx512 = false, tiles_only_count = true;
+  core->slow_pairs = true, core->core = CORE_INTEL, tiles_only_count = true;
   for (pyconv_pass pass = PYCONV_FORWARD; pass <= PYCONV_BACKWARD_WEIGHT; pass++) {
     count_pass(path, pass, LAYOUT_LAST);
     count_pass(path, pass, LAYOUT_FIRST);

@@ -80,13 +80,54 @@ static void expect(const product_case *t, int64_t i, int64_t j, int sum) {
 }
 
 static void compare(const product_case *t) {
-  CHECK(!memcmp(t->p.c, t->expected, (size_t)t->c_bytes), "C differs from the scalar product");
+  CHECK(!memcmp(t->p.d ? t->p.d : t->p.c, t->expected, (size_t)t->c_bytes),
+        "C differs from the scalar product");
+}
+
+/* A random epilogue into D, and its effect on what is expected: there, in place of C. */
+static register_epilogue expect_epilogue(product_case *t, bool one_bias) {
+  const product *p = &t->p;
+  const int64_t size = size_of(p->d_type), bytes = (p->m - 1) * p->d_row + p->n * size;
+  const operand bias = operand_of(t->sum, (one_bias ? 1 : p->n) * size_of(t->sum)),
+                addend = operand_of(p->d_type, bytes);
+  const register_epilogue f = {one_in(2) ? bias.memory : NULL,
+                               one_in(2) ? (int64_t)((uintptr_t)addend.memory - (uintptr_t)p->d)
+                                         : 0,
+                               PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
+  char *results = memcpy(guarded(bytes, NO_FILL), p->d, (size_t)bytes);
+  for (int64_t i = 0; i < p->m; i++) {
+    for (int64_t j = 0; j < p->n; j++) {
+      const int64_t at = i * p->d_row + j * size;
+      int sum = (int)get(t->sum, t->expected + i * p->c_row + j * size_of(t->sum));
+      if (f.bias) sum += bias.values[one_bias ? 0 : j];
+      if (f.addend) sum += addend.values[at / size];
+      if (f.activation) sum = (int)clamp64(sum, 0, f.activation == PYCONV_RELU6 ? 6 : INT32_MAX);
+      put(p->d_type, results + at, sum);
+    }
+  }
+  t->expected = results, t->c_bytes = bytes;
+  return f;
+}
+
+static void take_c_as_d(product_case *t) {
+  t->p.d = t->p.c, t->p.d_row = t->p.c_row, t->p.d_type = t->sum;
+}
+
+static void choose_d(product_case *t, pyconv_dtype operands) {
+  product *p = &t->p;
+  take_c_as_d(t);
+  if (one_in(4)) return;
+  p->d_type = t->sum == PYCONV_FLOAT64 || one_in(2)
+                  ? operands
+                  : PICK(PYCONV_FLOAT32, PYCONV_BFLOAT16, PYCONV_FLOAT16);
+  p->d_row = (p->n + between(0, 2)) * size_of(p->d_type);
+  p->d = operand_of(p->d_type, (p->m - 1) * p->d_row + p->n * size_of(p->d_type)).memory;
 }
 
 static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, int64_t m,
                       int64_t n) {
   const int64_t word = gemm->per_lane * size_of(gemm->type), width = vectors * gemm->lanes;
-  const bool tiles = gemm->depth_unit > gemm->per_lane;
+  const bool tiles = gemm->kind == GEMM_AMX;
   const int64_t depth = tiles && one_in(4) ? PICK(16, 17, 18, 32, 48) : between(1, tiles ? 15 : 9);
   product_case t = {.p = {.m = m, .n = n, .depth = depth, .vectors = vectors}};
   product *p = &t.p;
@@ -104,6 +145,8 @@ static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, i
     for (int64_t i = 0; i < m; i++)
       expect(&t, i, j, dot(&t, (offset_pair){i * p->a_row, column}, 0, depth, gemm->per_lane));
   }
+  register_epilogue last;
+  if (one_in(2)) choose_d(&t, gemm->type), last = expect_epilogue(&t, false), p->epilogue = &last;
   gemm->multiply(p);
   if (gemm->leave) gemm->leave();
   compare(&t);
@@ -114,9 +157,9 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
   for (int vectors = 1; vectors <= MAX_VECTORS; vectors++) {
     const int64_t width = vectors * gemm->lanes, tallest = gemm->rows[vectors];
     for (int64_t m = 1; m <= tallest; m++) {
-      for (int64_t spare = 0; spare < gemm->lanes; spare++) {
+      for (int64_t spare = -7; spare < gemm->lanes; spare++) {
         begin_case(seed++);
-        gemm_case(name, gemm, vectors, m, width - spare);
+        gemm_case(name, gemm, vectors, m, width - max64(spare, 0));
       }
       begin_case(seed++);
       gemm_case(name, gemm, vectors, m + between(1, 2) * tallest, between(1, 3 * width));
@@ -140,7 +183,7 @@ typedef enum depthwise_kind {
 static int choose_groups(lane_groups *g, int lanes) {
   const int inputs = (int)between(1, one_in(2) ? 2 : lanes), outputs = (int)between(1, lanes);
   const int count = lanes / (int)max64(inputs, outputs);
-  *g = (lane_groups){inputs, count * outputs, {0}};
+  *g = (lane_groups){inputs, count * outputs, count == 1, {0}};
   for (int j = 0; j < count * outputs; j++) g->index[j] = j / outputs * inputs;
   return outputs;
 }
@@ -187,28 +230,6 @@ static void expect_depthwise(const product_case *t, const lane_product *call, de
   }
 }
 
-/* A random register epilogue, and its effect on what is expected. */
-static register_epilogue expect_epilogue(const product_case *t, bool one_bias) {
-  const int64_t size = size_of(t->sum);
-  const operand bias = operand_of(t->sum, (one_bias ? 1 : t->p.n) * size),
-                addend = operand_of(t->sum, t->c_bytes);
-  const register_epilogue f = {one_in(2) ? bias.memory : NULL,
-                               one_in(2) ? (int64_t)((uintptr_t)addend.memory - (uintptr_t)t->p.c)
-                                         : 0,
-                               PICK(PYCONV_IDENTITY, PYCONV_RELU, PYCONV_RELU6)};
-  for (int64_t i = 0; i < t->p.m; i++) {
-    for (int64_t j = 0; j < t->p.n; j++) {
-      const int64_t at = i * t->p.c_row + j * size;
-      int sum = (int)get(t->sum, t->expected + at);
-      if (f.bias) sum += bias.values[one_bias ? 0 : j];
-      if (f.addend) sum += addend.values[at / size];
-      if (f.activation) sum = (int)clamp64(sum, 0, f.activation == PYCONV_RELU6 ? 6 : INT32_MAX);
-      expect(t, i, j, sum);
-    }
-  }
-  return f;
-}
-
 /* Operands end with their last lane, except for a broadcast, which reads A in whole vectors. */
 static void depthwise_case(const vector_kernels *vectors, depthwise_kind kind, bool grouped,
                            int64_t m, int64_t n) {
@@ -248,7 +269,7 @@ static void depthwise_case(const vector_kernels *vectors, depthwise_kind kind, b
   expect_depthwise(&t, &call, kind);
   register_epilogue fused;
   if (kind <= BROADCAST && !p->add && one_in(2))
-    fused = expect_epilogue(&t, kind == BROADCAST), call.epilogue = &fused;
+    take_c_as_d(&t), fused = expect_epilogue(&t, kind == BROADCAST), call.product.epilogue = &fused;
   if (kind >= LONG) vectors->depthwise_weights(&call);
   else if (kind == STENCIL && p->count) vectors->stencil(&call);
   else vectors->depthwise(&call, kind == BROADCAST);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/vector/amx_config.h"
+#include "kernels/vector/generic_f32.h"
 
 enum { TILES = 8, ROW_BYTES = 4 * AMX_WORDS };
 

@@ -21,24 +21,23 @@ INLINE void depthwise_tile(const lane_product *call, const depthwise_place *at,
       depthwise_entry(&s, shape, p->depth);
     }
   }
-  if (call->epilogue) {
-    const loaded_epilogue f = load_epilogue(call->epilogue, at->b - p->b, at->lanes, scalar);
+  if (call->product.epilogue) {
+    const loaded_epilogue f =
+        load_epilogue(call->product.epilogue, at->b - p->b, at->lanes, scalar);
     const char *c = at->c;
     UNROLLED for (int i = 0; i < rows; i++, c += p->c_row) {
       OPAQUE(c);
       s.sums[0][i] = apply_in_registers(&f, s.sums[0][i], c, at->lanes);
     }
   }
-#ifdef HAS_STREAMS
-  if (!scalar && !grouped && call->bypass) {
+  if (CAN_STREAM && !scalar && !grouped && call->bypass) {
     char *c = at->c;
     UNROLLED for (int i = 0; i < rows; i++, c += p->c_row) {
       OPAQUE(c);
-      vec_stream(c, s.sums[0][i]);
+      stream_reals(c, s.sums[0][i]);
     }
     return;
   }
-#endif
   depthwise_store(call, at->c, s.sums[0], rows, at->lanes);
 }
 
@@ -46,8 +45,7 @@ INLINE void depthwise_tile(const lane_product *call, const depthwise_place *at,
 INLINE void depthwise_columns(const lane_product *call, depthwise_place at, depthwise_shape shape) {
   const product *p = &call->product;
   const bool prefetches = looks_ahead(call);
-  for (int64_t done = 0; done < p->n; done += at.lanes) {
-    take_lanes(&at, shape.grouped ? call->groups : NULL, p->n - done);
+  while (take_lanes(&at, shape.grouped ? call->groups : NULL, p->n)) {
     if (prefetches) prefetch_for_rows(call, &at, shape.rows);
     depthwise_tile(call, &at, shape);
     pass_lanes(&at, shape.scalar);
@@ -76,10 +74,10 @@ static depthwise_function *const depthwise_tiles[][DEPTHWISE_ROWS + 1] = {
 
 static void depthwise(const lane_product *call, bool scalar) {
   const product *p = &call->product;
-  const int kind = broadcasts(call->groups) ? DEPTHWISE_BROADCAST
-                   : call->groups           ? DEPTHWISE_GROUPS
-                   : scalar                 ? DEPTHWISE_SCALAR
-                                            : DEPTHWISE_VECTOR;
+  const int kind = is_broadcast(call->groups) ? DEPTHWISE_BROADCAST
+                   : call->groups             ? DEPTHWISE_GROUPS
+                   : scalar                   ? DEPTHWISE_SCALAR
+                                              : DEPTHWISE_VECTOR;
   even_rows split = even_rows_of(
       p->m, min64(call->tallest, kind == DEPTHWISE_GROUPS ? GROUP_ROWS : DEPTHWISE_ROWS));
   for (int64_t i = 0, rows; i < p->m; i += rows) {

@@ -41,7 +41,7 @@ INLINE void long_tile(const lane_product *call, const depthwise_place *at, int r
   }
 }
 
-/* Bit 0: grouped. Bit 1: several lines. Bit 2: spread. */
+/* Bit 0: grouped. Bit 1: several lines. Bit 2: broadcast. */
 enum {
   LONG_LINE,
   LONG_GROUP_LINE,
@@ -78,7 +78,7 @@ static void prefetch_for_entries(const lane_product *call, const depthwise_place
 static void long_column(const lane_product *call, const depthwise_place *first, bool several) {
   const product *p = &call->product;
   const bool grouped = call->groups;
-  const int kind = 4 * broadcasts(call->groups) + 2 * several + grouped;
+  const int kind = 4 * is_broadcast(call->groups) + 2 * several + grouped;
   const even_rows all_lines = even_rows_of(call->lines, several ? TILE_LINES : 1);
   const even_rows all_rows = even_rows_of(p->m, grouped ? LONG_GROUP_ROWS : DEPTHWISE_ROWS);
   depthwise_place at = {.b = first->b, .a_lanes = first->a_lanes, .lanes = first->lanes};
@@ -106,8 +106,7 @@ static void depthwise_weights(const lane_product *call) {
   const bool one_tile = several && call->lines <= TILE_LINES && !call->groups;
   depthwise_place at = place_of_row(call, 0);
   if (one_tile) at.line_mask = (1u << call->lines) - 1;
-  for (int64_t done = 0; done < p->n; done += at.lanes) {
-    take_lanes(&at, call->groups, p->n - done);
+  while (take_lanes(&at, call->groups, p->n)) {
     if (call->later.count) prefetch_for_entries(call, &at);
     if (one_tile) {
       lookahead_burst(p->ahead, call->lines * p->m * p->count * p->depth);

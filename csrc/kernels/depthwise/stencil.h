@@ -69,10 +69,11 @@ INLINE void stencil_row(const lane_product *call, const depthwise_place *place, 
           stencil_load(&s, shape, (uintptr_t)(place->b + p->batch[line].b + tap * p->b_step));
     }
   }
-  const bool fused = shape.plain ? shape.fused : call->epilogue != NULL,
+  const bool fused = shape.plain ? shape.fused : call->product.epilogue != NULL,
              add = !shape.plain && p->add, bypass = !shape.plain && call->bypass;
   const loaded_epilogue f =
-      fused ? load_epilogue(call->epilogue, place->b - p->b, s.lanes, false) : (loaded_epilogue){0};
+      fused ? load_epilogue(call->product.epilogue, place->b - p->b, s.lanes, false)
+            : (loaded_epilogue){0};
   const uint64_t a_row = (uint64_t)p->a_row, a_step = (uint64_t)p->a_step;
   const int64_t c_row = p->c_row;
   uint64_t at = place->at;
@@ -91,12 +92,11 @@ INLINE void stencil_columns(const lane_product *call, depthwise_place at, int64_
                             int taps, bool rolls) {
   const product *p = &call->product;
   const bool plain = !call->bypass && !p->add, prefetches = looks_ahead(call);
-  for (int64_t done = 0; done < p->n; done += LANES) {
-    take_lanes(&at, NULL, p->n - done);
+  while (take_lanes(&at, NULL, p->n)) {
     if (prefetches) prefetch_for_rows(call, &at, rows);
     if (!plain || at.lanes < LANES)
       stencil_row(call, &at, rows, (stencil_shape){lines, taps, rolls, false, false});
-    else if (call->epilogue)
+    else if (call->product.epilogue)
       stencil_row(call, &at, rows, (stencil_shape){lines, taps, rolls, true, true});
     else stencil_row(call, &at, rows, (stencil_shape){lines, taps, rolls, true, false});
     pass_lanes(&at, false);

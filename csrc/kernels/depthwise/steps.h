@@ -12,7 +12,7 @@
  *
  *   a0 a1 b0 b1  ->  a0 a0 b0 b0,  then  a1 a1 b1 b1
  *
- * Where a vector has room for only one group, a broadcast spreads the input, with no permute.
+ * Where a vector has room for only one group, the input is broadcast, with no permute.
  *
  * Steps at an edge jump over the loads that fall outside the window, and mask the
  * lanes that fall beyond the last channel. So a user's tensor is read where it is. */
@@ -97,7 +97,7 @@ INLINE uint64_t depthwise_take_input(depthwise_state *s, depthwise_shape shape,
   return 0;
 }
 
-INLINE bool broadcasts(const lane_groups *g) { return g && !g->index[g->outputs_per_vector - 1]; }
+INLINE bool is_broadcast(const lane_groups *g) { return g && g->broadcast; }
 
 INLINE void depthwise_line(depthwise_state *s, depthwise_shape shape, const vec *b, int taps,
                            uint64_t window, int line, int first_set, bool edge) {
@@ -175,10 +175,13 @@ INLINE depthwise_place place_of_row(const lane_product *call, int64_t row) {
                            .c = p->c + row * p->c_row};
 }
 
-/* Narrows a place to one vector of the `left` columns that remain. */
-INLINE void take_lanes(depthwise_place *at, const lane_groups *groups, int64_t left) {
+/* Narrows a place to its next vector of `n` columns, and returns whether there is one. */
+INLINE bool take_lanes(depthwise_place *at, const lane_groups *groups, int64_t n) {
+  const int64_t left = n - (int64_t)((uint64_t)at->done / sizeof(real));
+  if (left <= 0) return false;
   at->a_lanes = at->lanes = (int)min64(left, groups ? groups->outputs_per_vector : LANES);
   if (groups) at->a_lanes = groups->index[at->lanes - 1] + groups->inputs;
+  return true;
 }
 
 INLINE void pass_lanes(depthwise_place *at, bool scalar) {

@@ -13,14 +13,17 @@
 #include "kernels/shared/elements.h"
 #include "kernels/shared/heights.h"
 #include "kernels/shared/lookahead.h"
+#include "results.h"
 
 #ifdef PAIR_TYPE
 #define OPERAND_TYPE PAIR_TYPE
+#define GEMM_KIND GEMM_PAIRS
 #define OPERANDS_PER_LANE 2
 #define multiply_add pair_dot
 #define multiply_add_from pair_dot_from
 #else
 #define OPERAND_TYPE REAL_TYPE
+#define GEMM_KIND GEMM_FMA
 #define OPERANDS_PER_LANE 1
 #define multiply_add vec_accumulate
 #ifdef vec_accumulate_from
@@ -109,15 +112,84 @@ INLINE void tile_store(const tile_state *t, int rows, int vectors, char *c, int6
 typedef struct tile_place {
   const char *a, *b;
   char *c;
+  int64_t row, column;
   int last_lanes;
   prefetcher ahead;
 } tile_place;
 
+#define EACH_SUM(i, j)                                                                             \
+  UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++)
+
+/* Adds a matrix of whole vectors. */
+INLINE void tile_add(tile_state *t, int rows, int vectors, pyconv_dtype type, const char *from,
+                     int64_t pitch) {
+  UNROLLED for (int i = 0; i < rows; i++, from += pitch) {
+    OPAQUE(from);
+    UNROLLED for (int j = 0; j < vectors; j++) t->sums[i][j] +=
+        load_as(type, from + j * LANES * size_of(type), LANES);
+  }
+}
+
+/* Whole vectors of the operands' type leave from their registers, each step under one branch. */
+INLINE void tile_put_results(const product *p, const tile_place *at, tile_state *t, int rows,
+                             int vectors) {
+  const register_epilogue *e = p->epilogue;
+  char *d = result_at(p, at->row, at->column);
+  if (p->add) tile_add(t, rows, vectors, REAL_TYPE, at->c, p->c_row);
+  if (e->bias)
+    tile_add(t, rows, vectors, REAL_TYPE, e->bias + at->column * (int64_t)sizeof(real), 0);
+  if (e->addend)
+    tile_add(t, rows, vectors, OPERAND_TYPE, (char *)((uintptr_t)d + (uintptr_t)e->addend),
+             p->d_row);
+  if (e->activation) EACH_SUM(i, j) t->sums[i][j] = vec_max(vec_zero(), t->sums[i][j]);
+  if (e->activation == PYCONV_RELU6)
+    EACH_SUM(i, j) t->sums[i][j] = vec_min(vec_splat(6), t->sums[i][j]);
+  const int64_t d_row = p->d_row, bytes = LANES * size_of(OPERAND_TYPE);
+  UNROLLED for (int i = 0; i < rows; i++, d += d_row) {
+    OPAQUE(d);
+    UNROLLED for (int j = 0; j < vectors; j += 2) {
+      if (j + 1 < vectors)
+        store_two_as(OPERAND_TYPE, d + j * bytes, t->sums[i][j], t->sums[i][j + 1]);
+      else store_as(OPERAND_TYPE, d + j * bytes, t->sums[i][j], LANES);
+    }
+  }
+}
+
+/* The rest leave by way of the stack, so that tiles share the code for edges and other types. */
+static __attribute__((noinline)) void put_sums(const product *p, const tile_place *at, vec *sums,
+                                               int rows, int vectors) {
+  for (int i = 0; p->add && i < rows; i++) {
+    for (int j = 0; j < vectors; j++)
+      sums[i * vectors + j] += load_reals(at->c + i * p->c_row + j * VEC_BYTES,
+                                          j + 1 < vectors ? LANES : at->last_lanes);
+  }
+  put_results(p, (const char *)sums, vectors * VEC_BYTES,
+              (result_block){at->row, at->column, rows, (vectors - 1) * LANES + at->last_lanes});
+}
+
+INLINE void tile_leave(const product *p, const tile_place *at, tile_state *t, int rows,
+                       int vectors) {
+  if (!p->epilogue) {
+    if (at->last_lanes != LANES)
+      tile_store(t, rows, vectors, at->c, p->c_row, at->last_lanes, p->add);
+    else if (p->add) tile_store(t, rows, vectors, at->c, p->c_row, LANES, true);
+    else tile_store(t, rows, vectors, at->c, p->c_row, LANES, false);
+  } else if (at->last_lanes == LANES && p->d_type == OPERAND_TYPE) {
+    tile_put_results(p, at, t, rows, vectors);
+  } else {
+    vec sums[REGISTERS];
+    EACH_SUM(i, j) sums[i * vectors + j] = t->sums[i][j];
+    put_sums(p, at, sums, rows, vectors);
+  }
+}
+
 INLINE void tile(const product *p, const tile_place *at, int rows, int vectors) {
   tile_state t;
   t.a_row = p->a_row, t.a_step = p->a_step, t.b_step = p->b_step;
-  const char *c = at->c;
-  UNROLLED for (int i = 0; i < rows; i++, c += p->c_row) {
+  const bool skips_c = p->epilogue && !p->add;
+  const char *c = skips_c ? result_at(p, at->row, at->column) : at->c;
+  const int64_t c_row = skips_c ? p->d_row : p->c_row;
+  UNROLLED for (int i = 0; i < rows; i++, c += c_row) {
     OPAQUE(c);
     UNROLLED for (int j = 0; j < vectors; j++) {
       t.sums[i][j] = vec_zero();
@@ -138,10 +210,7 @@ INLINE void tile(const product *p, const tile_place *at, int rows, int vectors) 
     OPAQUE(rest);
     ROLLED for (; rest; rest--) tile_step(&t, rows, vectors);
   }
-  if (at->last_lanes != LANES)
-    tile_store(&t, rows, vectors, at->c, p->c_row, at->last_lanes, p->add);
-  else if (p->add) tile_store(&t, rows, vectors, at->c, p->c_row, LANES, true);
-  else tile_store(&t, rows, vectors, at->c, p->c_row, LANES, false);
+  tile_leave(p, at, &t, rows, vectors);
 }
 
 typedef void tile_function(const product *, const tile_place *);
@@ -160,7 +229,7 @@ TILE_WIDTHS(DEFINE_TILES)
 static tile_function *const tiles[MAX_VECTORS + 1][MAX_TILE_ROWS + 1] = {TILE_WIDTHS(NAME_TILES)};
 static const int tallest_tile[MAX_VECTORS + 1] = {TILE_WIDTHS(TALLEST)};
 
-/* Rows are the outer loop: a sliver of A stays in L1 while B streams from L2,
+/* Rows are the outer loop: a sliver of A stays in L1 while B comes from L2,
  * and C is written in memory order. */
 static void brgemm(const product *p) {
   const int64_t width = p->vectors * LANES;
@@ -169,20 +238,21 @@ static void brgemm(const product *p) {
   even_rows split = even_rows_of(p->m, tallest);
   for (int64_t i = 0, rows; i < p->m; i += rows) {
     rows = next_rows(&split);
-    tile_place at = {.a = p->a + i * p->a_row, .b = p->b, .c = p->c + i * p->c_row};
+    tile_place at = {.a = p->a + i * p->a_row, .b = p->b, .c = p->c + i * p->c_row, .row = i};
     for (int64_t left = p->n; left > 0; left -= width) {
       const int64_t columns = min64(left, width), vectors = (columns + LANES - 1) / LANES;
       at.last_lanes = (int)(columns - (vectors - 1) * LANES);
       at.ahead = lookahead_take(p->ahead, prefetches, rows * vectors * p->count * p->depth);
       tiles[vectors][rows](p, &at);
-      at.b += p->b_panel;
+      at.b += p->b_panel, at.column += width;
       at.c += width * (int64_t)sizeof(real);
     }
   }
 }
 
 #define GEMM_KERNELS                                                                               \
-  {.type = OPERAND_TYPE,                                                                           \
+  {.kind = GEMM_KIND,                                                                              \
+   .type = OPERAND_TYPE,                                                                           \
    .per_lane = OPERANDS_PER_LANE,                                                                  \
    .lanes = LANES,                                                                                 \
    .depth_unit = OPERANDS_PER_LANE,                                                                \

@@ -1,4 +1,4 @@
-/* Batch-reduce GEMM on AMX tiles. Include a header of tile instructions first.
+/* Batch-reduce GEMM on AMX tiles. Include a vector header and one of tile instructions first.
  *
  *              tmm6 tmm7      B: up to 16 pairs deep, 16 columns each
  *      tmm4    tmm0 tmm1
@@ -13,6 +13,7 @@
 #pragma once
 
 #include "kernels/shared/lookahead.h"
+#include "results.h"
 
 enum { BLOCK = 2 * AMX_ROWS, WORD = 4 };
 
@@ -47,8 +48,9 @@ static void shape_tiles(int64_t rows, int64_t columns, int64_t depth) {
 }
 
 /* One block of C, `tall` if it has a second row of tiles and `wide` if a second column. */
-INLINE void amx_block(const product *p, const char *a, const char *b, char *c, int64_t step,
+INLINE void amx_block(const product *p, const char *a, const char *b, result_block at, int64_t step,
                       bool tall, bool wide) {
+  char *c = p->c + at.row * p->c_row + at.column * WORD;
   const int64_t a_row = p->a_row, b_step = p->b_step, c_row = p->c_row, depth = p->depth;
   const int64_t right = AMX_WORDS * WORD, a_below = AMX_ROWS * a_row, c_below = AMX_ROWS * c_row;
   if (p->add) {
@@ -77,10 +79,15 @@ INLINE void amx_block(const product *p, const char *a, const char *b, char *c, i
       from_a += step * WORD, from_b += step * b_step;
     }
   }
-  AMX_STORE(0, c, c_row);
-  if (wide) AMX_STORE(1, c + right, c_row);
-  if (tall) AMX_STORE(2, c + c_below, c_row);
-  if (tall && wide) AMX_STORE(3, c + c_below + right, c_row);
+  /* Complete sums go through the stack, and are rounded while the next block is multiplied. */
+  _Alignas(CACHE_LINE) char complete[BLOCK * BLOCK * WORD];
+  const int64_t pitch = p->epilogue ? BLOCK * WORD : c_row;
+  if (p->epilogue) c = complete;
+  AMX_STORE(0, c, pitch);
+  if (wide) AMX_STORE(1, c + right, pitch);
+  if (tall) AMX_STORE(2, c + AMX_ROWS * pitch, pitch);
+  if (tall && wide) AMX_STORE(3, c + AMX_ROWS * pitch + right, pitch);
+  if (p->epilogue) put_results(p, complete, pitch, at);
 }
 
 /* A range of rows or columns, in blocks of one size. */
@@ -96,7 +103,7 @@ static void amx_blocks(const product *p, blocks rows, blocks columns, int64_t st
     const char *a = p->a + i * p->a_row;
     const char *b = p->b + columns.start / (p->vectors * AMX_WORDS) * p->b_panel;
     for (int64_t j = columns.start; j < columns.end; j += columns.size, b += p->b_panel) {
-      char *c = p->c + i * p->c_row + j * WORD;
+      const result_block c = {i, j, rows.size, columns.size};
       if (tall && wide) amx_block(p, a, b, c, step, true, true);
       else if (tall) amx_block(p, a, b, c, step, true, false);
       else if (wide) amx_block(p, a, b, c, step, false, true);
@@ -121,7 +128,8 @@ static void brgemm_amx(const product *p) {
 }
 
 #define AMX_KERNELS                                                                                \
-  {.type = PYCONV_BFLOAT16,                                                                        \
+  {.kind = GEMM_AMX,                                                                               \
+   .type = PYCONV_BFLOAT16,                                                                        \
    .per_lane = 2,                                                                                  \
    .lanes = AMX_WORDS,                                                                             \
    .depth_unit = 2 * AMX_WORDS,                                                                    \

@@ -48,19 +48,15 @@ INLINE void put_reals(void *p, vec v, int n, bool add) {
 }
 
 /* A whole vector that need not stay in cache. A fence must follow the last of them. */
-INLINE void stream_reals(void *p, vec v) {
 #ifdef HAS_STREAMS
-  vec_stream(p, v);
+enum { CAN_STREAM = true };
+INLINE void stream_reals(void *p, vec v) { vec_stream(p, v); }
+INLINE void stream_fence(void) { _mm_sfence(); }
 #else
-  vec_store(p, v);
+enum { CAN_STREAM = false };
+INLINE void stream_reals(void *p, vec v) { vec_store(p, v); }
+INLINE void stream_fence(void) {}
 #endif
-}
-
-INLINE void stream_fence(void) {
-#ifdef HAS_STREAMS
-  _mm_sfence();
-#endif
-}
 
 #ifdef HAS_HALVES
 /* bfloat16 is the upper half of a float32. Round to nearest even; keep NaN a NaN. */

@@ -1,4 +1,4 @@
-/* A register epilogue, applied to sums that are still in registers. Include a vector header first.
+/* An epilogue on sums that are still in registers. Include a vector header first.
  */
 #pragma once
 
@@ -22,8 +22,14 @@ INLINE loaded_epilogue load_epilogue(const register_epilogue *f, int64_t at, int
                            .addend = f->addend};
 }
 
-INLINE vec apply_in_registers(const loaded_epilogue *f, vec sum, const char *to, int lanes) {
+/* For a result of this type, which will be stored at `to`. */
+INLINE vec apply_as(pyconv_dtype type, const loaded_epilogue *f, vec sum, const char *to,
+                    int lanes) {
   sum += f->bias;
-  if (f->addend) sum += load_reals((const char *)((uintptr_t)to + (uintptr_t)f->addend), lanes);
+  if (f->addend) sum += load_as(type, (const char *)((uintptr_t)to + (uintptr_t)f->addend), lanes);
   return vec_min(f->ceiling, vec_max(f->floor, sum));
+}
+
+INLINE vec apply_in_registers(const loaded_epilogue *f, vec sum, const char *to, int lanes) {
+  return apply_as(REAL_TYPE, f, sum, to, lanes);
 }

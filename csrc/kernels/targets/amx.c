@@ -1,4 +1,5 @@
 #include "kernels/vector/amx.h"
+#include "kernels/vector/avx512_f32.h"
 
 #include "kernels/gemm/brgemm_amx.h"
 

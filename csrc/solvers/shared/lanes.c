@@ -11,7 +11,7 @@ const char *lanewise_obstacle(const job *j) {
 lane_groups lane_groups_of(const job *j) {
   const int inputs = (int)j->inputs, outputs = (int)j->outputs,
             count = j->vectors->lanes / (int)max64(inputs, outputs);
-  lane_groups g = {inputs, count * outputs, {0}};
+  lane_groups g = {inputs, count * outputs, is_broadcast(j), {0}};
   for (int group = 0, lane = 0; group < count; group++) {
     for (int k = 0; k < outputs; k++) g.index[lane++] = group * inputs;
   }

@@ -1,42 +1,67 @@
-/* Where every tap solver's sums go: through bias, residual and activation into the
- * target, while they are still in cache. With a matrix they go to a stage first,
- * which holds one block of pixels in all channels, and through a second GEMM:
+/* The one way out for a tap solver's sums, while they are still in cache:
  *
- *   tile -> epilogue -> target
- *   tile -> epilogue -> stage -> times matrix -> target */
+ *   sums -> epilogue -> target
+ *   sums -> epilogue -> intermediate -> second GEMM -> target       see second_gemm.h
+ *
+ * A nest offers its kernel the epilogue (output_hand_over), multiplies, and has output_store do
+ * whatever is left: all of it, a copy, or nothing. */
 #pragma once
 
 #include "prefetch.h"
 
-typedef struct output_plan {
-  int64_t spare_at, bias_at;           /* in a thread's scratch */
-  int64_t intermediate_at, product_at; /* likewise, with a matrix */
-  int64_t matrix_at;                   /* in the shared scratch */
-  int vectors;                         /* of the matrix's panels */
-} output_plan;
-
-/* What a matrix adds to a block. */
-double output_cycles(const job *j, int64_t pixels);
-
-/* For tiles of up to `pixels` by `columns`, in blocks of as many pixels. */
-void output_reserve(plan *p, output_plan *s, int64_t pixels, int64_t columns);
-
-/* The most pixels that a block may have. */
-int64_t output_pixel_limit(const job *j);
-
-int64_t output_matrix_panels(const job *j, const output_plan *s);
-void output_pack_matrix(worker *w, const output_plan *s, int64_t panel);
-
 typedef struct output_stage {
   worker *worker;
-  const output_plan *plan;
-  view target; /* or the stage, which starts at `block` */
+  view target; /* or an intermediate, which starts at `block` */
   region block;
-  bool writable; /* kernels may write their sums straight into `target` */
+  bool accumulates;
+  bool overwritable; /* nothing that the target holds is needed, so kernels may write it early */
 } output_stage;
 
-/* `block` matters with a matrix only. */
-output_stage output_open(worker *w, const output_plan *s, const region *block);
+/* All that a nest knows of where its sums go. The functions are optional. */
+typedef struct output_kind {
+  bool takes_whole_pixels; /* one task must bring all channels of a block, which has no gaps */
+  int64_t (*most_pixels)(const job *);
+  double (*cycles)(const job *, int64_t pixels); /* for each block */
+  void (*reserve)(plan *, int64_t pixels, int64_t *spare_columns);
+  void (*add_stages)(plan *);
+  void (*open)(output_stage *, const region *block);
+  void (*close)(const output_stage *);
+} output_kind;
+
+extern const output_kind straight_output;
+
+/* ---- Planning ----------------------------------------------------------- */
+
+static inline int64_t output_pixel_limit(const job *j) {
+  return j->output->most_pixels ? j->output->most_pixels(j) : NO_LIMIT;
+}
+
+static inline double output_cycles(const job *j, int64_t pixels) {
+  return j->output->cycles ? j->output->cycles(j, pixels) : 0;
+}
+
+/* A nest's work comes in `ranges` for each of `blocks`. */
+static inline int64_t output_tasks(const job *j, int64_t blocks, int64_t ranges) {
+  return j->output->takes_whole_pixels ? blocks : blocks * ranges;
+}
+
+/* For sums of up to `pixels` by `columns`, in blocks of as many pixels. */
+void output_reserve(plan *p, int64_t pixels, int64_t columns);
+
+/* Before the stage of the nest's own tasks. */
+static inline void output_add_stages(plan *p) {
+  if (p->job.output->add_stages) p->job.output->add_stages(p);
+}
+
+/* ---- Running ------------------------------------------------------------ */
+
+typedef struct nest {
+  region (*pixels_of)(const worker *, int64_t block);
+  void (*run_range)(worker *, const output_stage *, int64_t index); /* through all blocks */
+} nest;
+
+/* One of the tasks that output_tasks counts. */
+void output_run(worker *w, const nest *n, int64_t ranges, int64_t task);
 
 view output_view(const output_stage *s, const region *r);
 
@@ -48,14 +73,11 @@ static inline bool output_has_epilogue(const output_stage *s) {
   return s->worker->plan->job.activation || o->bias.data || o->residual.data;
 }
 
-/* Describes the whole epilogue of these channels, and returns true, if there is one that a kernel
- * can apply. `in_place` if the kernel writes the output stage's view itself. */
-bool output_fusion(const output_stage *s, columns channels, bool in_place, register_epilogue *f);
+/* Fills `e` and returns it, if there is an epilogue or rounding to do and a kernel can do all of it
+ * as it writes `results`. Those are output_view(s, r) or scratch. */
+const register_epilogue *output_hand_over(const output_stage *s, const region *r,
+                                          const view *results, register_epilogue *e);
 
-/* In place of output_store, for a tile that has been through a register epilogue. */
-void output_copy(const output_stage *s, const region *r, const view *sums);
-
-/* The tile may be output_view(s, r) itself. */
-void output_store(const output_stage *s, const region *r, const view *sums);
-
-void output_close(const output_stage *s);
+/* `applied` is what the kernel took from output_hand_over. `sums` may be output_view(s, r). */
+void output_store(const output_stage *s, const region *r, const view *sums,
+                  const register_epilogue *applied);

@@ -155,9 +155,8 @@ static bool crowds_l2(const packed_input *s, const box *taps) {
          (double)this_cpu()->l2_bytes / 2;
 }
 
-bool input_in_place(packed_input *s, const job *j, const operands *o, const input_layout *layout,
+bool input_in_place(packed_input *s, const job *j, const view *source, const input_layout *layout,
                     const box *block, const box *taps, columns channels) {
-  const view *source = &o->source;
   if (source->type != layout->type || !runs_along(source, layout->planar ? AXIS_W : AXIS_C))
     return false;
   if (layout->pads_itself && (source->stride[AXIS_W] <= 0 || reaches_far(j))) return false;
@@ -239,5 +238,5 @@ double input_cycles(const job *j, const packed_input *s, int64_t channels) {
                           s->planar,
                           s->channels != j->groups * j->inputs,
                           false};
-  return (double)s->segments * (copy_setup_cycles() + move_cycles(j, size));
+  return (double)s->segments * (costs()->copy.setup + move_cycles(j, size));
 }

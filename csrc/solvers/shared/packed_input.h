@@ -52,7 +52,10 @@ static inline int run_axis_of(const job *j, int flat) {
 }
 
 /* The `flat` values that are worth proposing. */
-static inline int least_flat(const job *j) { return taps_of(j) == 1; }
+static inline int least_flat(const job *j) {
+  /* After a stride, only a row of the tensor is evenly strided, and can be read in place. */
+  return taps_of(j) == 1 && j->axes[AXIS_H].step * j->axes[AXIS_H].phases == 1;
+}
 
 static inline int most_flat(const job *j) {
   const int64_t image = positions_of(&j->axes[AXIS_H]) * positions_of(&j->axes[AXIS_W]);
@@ -71,7 +74,7 @@ packed_input input_of(char *data, const job *j, const input_layout *layout, cons
 
 /* Makes the source itself serve as the packed input, if the block needs no padding, or the kernel
  * pads it, and it lies as `form` asks. */
-bool input_in_place(packed_input *s, const job *j, const operands *o, const input_layout *layout,
+bool input_in_place(packed_input *s, const job *j, const view *source, const input_layout *layout,
                     const box *block, const box *taps, columns channels);
 
 /* How far from `pixels` a tap sees the block. */

@@ -1,4 +1,4 @@
-/* Convolution whose lanes are input channels, summed when a tile is done. For few outputs
+/* Convolution whose lanes are input channels, summed when a register tile is done. For few outputs
  * of many inputs: an output head, or the gradient of a network's first layer.
  *
  * A panel is one column wide, so its inputs are adjacent. The filter slides along w. */
@@ -43,7 +43,9 @@ static double dotwise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const double row = depthwise_cycles(j, shares_loads(&j->axes[AXIS_W]) ? SHARED_LOADS : 0, size) +
                      (double)(calls * width) * total_cycles(j);
   /* Each output passes over the source again, and long pixels share few sets of L1. */
-  const double crowding = j->traits & SOURCE_PLANAR || j->groups * j->inputs < 256 ? 1.2 : 1.6;
+  const double crowding = j->traits & SOURCE_PLANAR || j->groups * j->inputs < 256
+                              ? costs()->depthwise.reread_factor
+                              : costs()->depthwise.long_reread_factor;
   return crowding * (double)(volume_of(p->blocks.size) / width * p->columns.size) * row;
 }
 

@@ -16,7 +16,7 @@ static bool bypasses_caches(const worker *w, const tap_work *work) {
   const bool whole_lines =
       offsets % CACHE_LINE == 0 && j->vectors->lanes * size_of(j->sum_type) == CACHE_LINE;
   return work->is_final && whole_lines && is_depthwise(j) && is_memory_bound(j, 0) &&
-         tensor_bytes(j) > L3_SHARE && !this_cpu()->slow_streams;
+         tensor_bytes(j) > L3_SHARE && costs()->core.stores_past_caches;
 }
 
 static void multiply_lanewise(worker *w, const tap_work *work) {
@@ -27,8 +27,7 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
   lane_product call = {.groups = is_depthwise(j) ? NULL : &groups,
                        .input_stride = work->weights.stride[AXIS_INPUTS],
                        .tallest = w->plan->config.value[ROWS],
-                       .bypass = bypass,
-                       .epilogue = work->epilogue};
+                       .bypass = bypass};
   /* So brief a kernel loses more by prefetching from L3 than it gains. */
   if (!stencil || comes_from_memory(j))
     call.later = later_source_rows(j, work->input, &work->taps, 1);
@@ -52,14 +51,16 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const call_size size = {width, vectors * j->vectors->lanes, volume_of(taps) / taps[AXIS_W],
                           taps[AXIS_W], has_ragged_pixels(j)};
   /* A part of a vector is stored by a slower path. */
-  const double parts =
-      p->columns.size % j->vectors->lanes ? 4 * (double)volume_of(p->blocks.size) : 0;
+  const double parts = p->columns.size % j->vectors->lanes
+                           ? costs()->depthwise.partial_store * (double)volume_of(p->blocks.size)
+                           : 0;
   /* Memory delivers the lines on either side of a pixel's range too. */
   const bool skips = p->columns.parts > 1 && !(j->traits & SOURCE_PLANAR) && is_memory_bound(j, 0);
   const double wasted =
       (double)(skips * volume_of(p->blocks.size) * source_growth(j)) * far_cycles(CACHE_LINE);
   return parts + wasted +
-         (double)(volume_of(p->blocks.size) / width) * (fits_stencil(j) ? 0.75 : 0.9) *
+         (double)(volume_of(p->blocks.size) / width) *
+             (fits_stencil(j) ? costs()->depthwise.stencil_factor : costs()->depthwise.row_factor) *
              depthwise_cycles(j, depthwise_manner(j), size) * inside_share(&j->axes[AXIS_W]);
 }
 
@@ -76,11 +77,14 @@ static const char *propose_lanewise(const job *j, proposals *list) {
   const int64_t unit = lane_groups_of(j).outputs_per_vector, growth = source_growth(j);
   for (int64_t most = j->traits & SOURCE_PLANAR ? 64 : 1024; most >= 32; most /= 2) {
     const int64_t columns = even_piece(j->groups * j->outputs, most, unit);
-    const int64_t turned = j->matrix_columns && !(j->traits & SOURCE_PLANAR) ? columns : 0;
+    const int64_t intermediate =
+        j->output->takes_whole_pixels && !(j->traits & SOURCE_PLANAR) ? columns : 0;
     const int64_t line =
-        (max64(columns / j->outputs * j->inputs * growth, columns) + turned) * size_of(j->sum_type);
+        (max64(columns / j->outputs * j->inputs * growth, columns) + intermediate) *
+        size_of(j->sum_type);
     /* A stencil that copies nothing needs only three rows to stay in cache. */
-    const bool copies = j->traits & SOURCE_PLANAR || j->type != j->sum_type || j->matrix_columns;
+    const bool copies =
+        j->traits & SOURCE_PLANAR || j->type != j->sum_type || j->output->takes_whole_pixels;
     const int64_t pixels = max64(this_cpu()->l2_bytes / 4 / line, 16);
     propose(list, (config){{(int)(fits_stencil(j) && !copies ? 4 * pixels : pixels),
                             block_width(j, pixels), (int)columns, rows_at_a_time(j)}});
@@ -91,7 +95,7 @@ static const char *propose_lanewise(const job *j, proposals *list) {
 static const char *prepare_lanewise(plan *p) {
   static const tap_method method = {.spans_groups = true,
                                     .prefetches_rows = true,
-                                    .fuses = true,
+                                    .epilogue = EPILOGUE_IN_PLACE,
                                     .multiply = multiply_lanewise,
                                     .cycles = lanewise_cycles};
   const int *value = p->config.value;

@@ -1,17 +1,12 @@
-/* Sizes the tap nest: chunks, blocks, scratch, cost and tasks. */
-#include "nest.h"
-
-#include <math.h>
-
-#include "platform/cpu.h"
+/* Sizes the tap nest: chunks, blocks, scratch and tasks. */
+#include "packed_filter.h"
 
 enum {
   MAX_CHUNK_TAPS = 1024,
-  INPUT_LIMIT = 768 * KIB, /* with the tile and its staging, a thread stays under 2 MiB */
+  INPUT_LIMIT = 768 * KIB, /* with the sums and their spare room, a thread stays under 2 MiB */
   SUMS_LIMIT = 384 * KIB,
   OWN_FILTER_LIMIT = 128 * KIB, /* packed sooner than it is waited for and fetched */
-  MAX_FOLDED_COLUMNS = 512,
-  MAX_SPANNED_INPUTS = 32
+  MAX_FOLDED_COLUMNS = 512
 };
 
 /* A lone source pixel is the same at any stride. At that of the kernel, each target
@@ -51,10 +46,6 @@ static void fold_job(tap_plan *p) {
 
 /* ---- Blocks and chunks -------------------------------------------------- */
 
-static bool spans_groups(const tap_plan *p) {
-  return p->settings.method->spans_groups && p->base.job.inputs <= MAX_SPANNED_INPUTS;
-}
-
 static void cut_blocks(tap_plan *p, int64_t pixels) {
   const tap_settings *s = &p->settings;
   const int64_t unit = s->method->planar ? p->base.job.vectors->lanes : 1;
@@ -89,25 +80,6 @@ static void cut_chunks(tap_plan *p) {
       j, inputs, min64(taps >= summed ? taps_of(j) : taps * (taps_of(j) / summed), MAX_CHUNK_TAPS));
 }
 
-/* The most source channels that one chunk takes for one range of columns. */
-static int64_t gathered_channels(const tap_plan *p) {
-  const job *j = &p->base.job;
-  if (!spans_groups(p)) return p->chunks.size[AXIS_INPUTS];
-  return groups_touched(j, &p->columns) * j->inputs;
-}
-
-static packed_input largest_input(const tap_plan *p, int64_t channels) {
-  return input_bound(&p->base.job, &p->layout, &p->blocks, &p->chunks, channels);
-}
-
-static int64_t input_bytes(const tap_plan *p) {
-  return largest_input(p, padded_depth(p->settings.gemm, gathered_channels(p))).bytes;
-}
-
-static int64_t summed_pixels(const tap_plan *p) {
-  return volume_of(p->blocks.size) * p->merged_phases;
-}
-
 static int64_t sums_bytes(const tap_plan *p) {
   const int64_t count[] = {1, 1, 1, summed_pixels(p)};
   const view sums = tap_sums(p, NULL, count, p->columns.size);
@@ -115,14 +87,14 @@ static int64_t sums_bytes(const tap_plan *p) {
   return (sums.stride[AXIS_W] + CACHE_LINE) * summed_pixels(p);
 }
 
-/* Shrinks blocks, then chunks, until one packed input and one tile fit. */
+/* Shrinks blocks, then chunks, until one packed input and one task's sums fit. */
 static const char *fit_scratch(tap_plan *p) {
   const int64_t enough = p->settings.method->planar ? 2 * p->base.job.vectors->lanes : 8;
   for (int64_t pixels = min64(p->settings.pixels, output_pixel_limit(&p->base.job));;) {
     cut_blocks(p, pixels);
     input_choose_modes(&p->base.job, &p->layout, &p->blocks, &p->chunks);
     const bool sums_fit = sums_bytes(p) <= SUMS_LIMIT;
-    if (sums_fit && input_bytes(p) <= INPUT_LIMIT) return NULL;
+    if (sums_fit && largest_input(p).bytes <= INPUT_LIMIT) return NULL;
     if (pixels > enough) pixels = min64(pixels, volume_of(p->blocks.size)) * 2 / 3;
     else if (sums_fit && volume_from(p->chunks.size, AXIS_D) > 1)
       p->chunks = halve_taps(&p->chunks);
@@ -131,15 +103,14 @@ static const char *fit_scratch(tap_plan *p) {
 }
 
 static int64_t task_count(const tap_plan *p) {
-  return p->blocks.total *
-         (p->base.job.matrix_columns ? 1 : p->columns.total * volume_of(p->phases));
+  return output_tasks(&p->base.job, p->blocks.total, p->columns.total * volume_of(p->phases));
 }
 
 /* Smaller blocks mean more halo and more passes over the filter; fewer columns mean
  * that more threads gather each packed input. Give up the cheaper first. */
 static void share_among_threads(tap_plan *p) {
   const int threads = p->base.threads;
-  const bool can_cut_columns = p->fold == 1 && !p->base.job.matrix_columns;
+  const bool can_cut_columns = p->fold == 1 && !p->base.job.output->takes_whole_pixels;
   int64_t pixels = volume_of(p->blocks.size);
   while (p->blocks.total && task_count(p) < 16 * threads &&
          !(task_count(p) >= 4 * threads && balances(task_count(p), threads)) && threads > 1) {
@@ -155,103 +126,26 @@ static void share_among_threads(tap_plan *p) {
   }
 }
 
-/* ---- Cost --------------------------------------------------------------- */
-
-static int64_t panels_of(const tap_plan *p) {
-  return p->columns.total / p->columns.parts * ceil_div(p->columns.span, p->settings.panel);
-}
+/* ---- The plan ----------------------------------------------------------- */
 
 static bool inputs_stay(const tap_plan *p) {
   return p->chunks.total == 1 ||
-         (!spans_groups(p) && input_bytes(p) <= INPUT_LIMIT / p->chunks.total);
-}
-
-/* About what share of an axis's chunks a block does not skip. */
-static double reached_share(const tap_plan *p, int axis) {
-  const tap_axis *a = &p->base.job.axes[axis];
-  const double span = (double)(a->source + p->blocks.size[axis] * a->step) * (double)a->phases;
-  return fmin((span / (double)a->dilation + (double)p->chunks.size[axis]) / (double)a->taps, 1);
-}
-
-double tap_trimmed_share(const tap_plan *p) {
-  const job *j = &p->base.job;
-  const gemm_kernels *gemm = p->settings.gemm;
-  double steps = (double)ceil_div(p->chunks.size[AXIS_INPUTS], gemm->depth_unit);
-  for (int axis = AXIS_D; axis <= AXIS_H; axis++)
-    steps *= (double)taps_in_phase(&j->axes[axis], p->chunks.size[axis]);
-  /* Adding a register tile to memory costs about as much as five steps. */
-  return inside_share(&j->axes[AXIS_W]) * (1 + 5 / steps);
-}
-
-static double multiply_cycles(const tap_plan *p) {
-  const job *j = &p->base.job;
-  int64_t taps[4] = {p->chunks.size[AXIS_INPUTS]};
-  double calls = (double)p->chunks.total * grid_fullness(&p->chunks);
-  for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
-    taps[axis] = taps_in_phase(&j->axes[axis], p->chunks.size[axis]);
-    calls *= (double)p->chunks.size[axis] / (double)taps[axis];
-    if (axis < p->layout.run_axis && !p->settings.method->planar)
-      calls *= inside_share(&j->axes[axis]);
-    else calls *= reached_share(p, axis);
-  }
-  return calls * p->settings.method->cycles(p, taps);
+         (!spans_groups(p) && largest_input(p).bytes <= INPUT_LIMIT / p->chunks.total);
 }
 
 static double shared_pack_cycles(const tap_plan *p) {
   const job *j = &p->base.job;
   if (p->settings.packing != PACK_SHARED || j->traits & FILTER_FROZEN) return 0;
-  return pack_cycles(j, (double)weights_of(j), false) + 2000;
+  return pack_cycles(j, (double)weights_of(j), false) + costs()->threads.stage;
 }
 
-static double task_cycles(const tap_plan *p) {
-  const job *j = &p->base.job;
-  const tap_settings *s = &p->settings;
-  const double blocks = (double)p->blocks.total * grid_fullness(&p->blocks),
-               phases = (double)volume_of(p->phases);
-  const double ranges = (double)(j->groups * j->outputs) / (double)p->columns.size;
-  const bool same_type = j->type == s->gemm->type, planar = s->method->planar;
-
-  const packed_input largest =
-      largest_input(p, padded_depth(p->settings.gemm, gathered_channels(p)));
-  double gathers =
-      inputs_stay(p) ? (spans_groups(p) ? ranges : (double)j->groups) : ranges * phases;
-  const bool needs_no_padding =
-      p->layout.pads_itself || (!s->method->spans_groups && taps_of(j) == 1);
-  if (needs_no_padding && same_type && !planar && !(j->traits & SOURCE_PLANAR)) gathers = 0;
-  const double per_input = input_cycles(j, &largest, gathered_channels(p));
-  for (int axis = AXIS_D; axis <= AXIS_W; axis++) gathers *= reached_share(p, axis);
-
-  const bool target_planar = j->traits & TARGET_PLANAR && !j->matrix_columns;
-  const int64_t gaps = j->axes[AXIS_W].phases / p->merged_phases, width = p->blocks.size[AXIS_W];
-  const bool whole_rows = width == j->axes[AXIS_W].target && j->axes[AXIS_H].phases == 1;
-  const move_size stored = {summed_pixels(p) * p->fold,
-                            width * p->fold *
-                                (whole_rows ? p->blocks.size[AXIS_H] : p->merged_phases),
-                            gaps,
-                            p->columns.size / p->fold,
-                            gaps > 1 ? planar || target_planar : planar,
-                            target_planar,
-                            p->fold == 1 && p->columns.size < j->groups * j->outputs,
-                            true};
-  const bool in_place =
-      planar == target_planar && j->type == j->sum_type && p->fold == 1 && !(planar && gaps > 1);
-  const double per_store = 400 + (in_place ? 0 : move_cycles(j, stored));
-
-  double cycles = blocks * (gathers * (double)p->chunks.total * per_input +
-                            ranges * (multiply_cycles(p) + phases * per_store));
-  cycles = cycles * raggedness(&p->columns) + blocks * output_cycles(j, summed_pixels(p));
-  const double packed = (double)weights_of(j),
-               packed_bytes = packed * (double)size_of(s->gemm->type);
-  /* A task's columns of a flipped filter are short pieces of many long rows. */
-  if (s->packing == PACK_IN_TASK)
-    cycles += (j->flipped ? 3 : 1) * (double)p->blocks.total * pack_cycles(j, packed, true);
-  /* A filter beyond L2 streams in for every block, mostly behind the multiplies. */
-  if (2 * packed_bytes > (double)this_cpu()->l2_bytes)
-    cycles += 0.25 * (double)p->blocks.total * far_cycles(packed_bytes);
-  return cycles;
+/* Kernels merge or skip taps by how the input lies, so its layout counts too. */
+static sum_order order_of(const tap_plan *p) {
+  const int64_t *chunk = p->chunks.size;
+  const input_mode *mode = p->layout.mode;
+  return (sum_order){{chunk[0], chunk[1], chunk[2], chunk[3], mode[AXIS_D], mode[AXIS_H],
+                      mode[AXIS_W], p->layout.run_axis, p->trims_rows, p->fold}};
 }
-
-/* ---- The plan ----------------------------------------------------------- */
 
 static void reserve_scratch(tap_plan *p) {
   plan *base = &p->base;
@@ -259,7 +153,7 @@ static void reserve_scratch(tap_plan *p) {
   const int64_t taps = volume_from(p->chunks.size, AXIS_D), inputs = p->chunks.size[AXIS_INPUTS];
   p->chunk_bytes = round_up(
       taps * padded_depth(s->gemm, inputs) * s->panel * size_of(s->gemm->type), CACHE_LINE);
-  const int64_t all_bytes = panels_of(p) * p->chunks.total * p->chunk_bytes;
+  const int64_t all_bytes = panel_grid(p).total * p->chunks.total * p->chunk_bytes;
   p->own_filter = s->packing == PACK_SHARED && !(base->job.traits & FILTER_FROZEN) &&
                   all_bytes <= OWN_FILTER_LIMIT;
   if (p->own_filter) {
@@ -275,7 +169,7 @@ static void reserve_scratch(tap_plan *p) {
     p->weights_at =
         reserve(&base->thread_bytes, ceil_div(p->columns.size, s->panel) * p->chunk_bytes);
   }
-  p->input_bytes = round_up(input_bytes(p), CACHE_LINE);
+  p->input_bytes = round_up(largest_input(p).bytes, CACHE_LINE);
   p->resident = inputs_stay(p);
   p->input_at = reserve(&base->thread_bytes, p->input_bytes * (p->resident ? p->chunks.total : 1));
 
@@ -283,12 +177,13 @@ static void reserve_scratch(tap_plan *p) {
   const int64_t listed = s->method->lists_inputs ? inputs : 1;
   p->offsets_at = reserve(&base->thread_bytes, (listed + taps + 2) * (int64_t)sizeof(offset_pair));
   p->batch_at = reserve(&base->thread_bytes, listed * taps * (int64_t)sizeof(offset_pair));
-  output_reserve(base, &p->output, summed_pixels(p), p->columns.size);
+  output_reserve(base, summed_pixels(p), p->columns.size);
   prefetch_plan(base, s->method->spans_groups);
   p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
 }
 
-/* All phases along w share a tile where it stays small: its rows are then dense in the target. */
+/* All phases along w share their sums where those stay small: the rows are then dense in the
+ * target. */
 static void count_phases(tap_plan *p) {
   const job *j = &p->base.job;
   for (int axis = 0; axis < 4; axis++)
@@ -322,21 +217,24 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   if (repeats && settings->packing == PACK_IN_TASK) p->settings.packing = PACK_SHARED;
   const char *reason = fit_scratch(p);
   if (reason) return reason;
-  /* Without padding a source needs no copy, which is worth a few multiplies. */
-  const double worth = j->traits & SOURCE_PLANAR || j->type != settings->gemm->type ? 0.98 : 1.01;
+  const bool copied_anyway = j->traits & SOURCE_PLANAR || j->type != settings->gemm->type;
+  const double worth =
+      copied_anyway ? costs()->nest.trimmed_copy_factor : costs()->nest.trimmed_factor;
   p->trims_rows =
       settings->method->may_trim && p->layout.run_axis == AXIS_W && tap_trimmed_share(p) < worth;
   p->layout.pads_itself |= p->trims_rows;
-  limit_threads(base, shared_pack_cycles(p) + task_cycles(p));
+  base->order = order_of(p);
+
+  p->resident = inputs_stay(p);
+  if (base->threads > 1) limit_threads(base, shared_pack_cycles(p) + tap_cycles(p));
   share_among_threads(p);
   reserve_scratch(p);
   if (settings->packing == PACK_SHARED && !p->own_filter && p->blocks.total)
-    add_stage(base, tap_pack_task, panels_of(p) * p->chunks.total, UNLESS_PACKED,
+    add_stage(base, pack_filter_task, panel_grid(p).total * p->chunks.total, UNLESS_PACKED,
               shared_pack_cycles(p));
-  add_stage(base, tap_matrix_task, output_matrix_panels(j, &p->output), ALWAYS, 0);
+  output_add_stages(base);
   const double packing =
       p->own_filter ? base->threads * pack_cycles(j, (double)weights_of(j), true) : 0;
-  add_stage(base, j->matrix_columns ? tap_fused_task : tap_task, task_count(p), ALWAYS,
-            task_cycles(p) + packing);
+  add_stage(base, tap_task, task_count(p), ALWAYS, tap_cycles(p) + packing);
   return NULL;
 }

@@ -22,7 +22,7 @@ static void multiply_flat_row(const job *j, lane_product call) {
 static void multiply_rowwise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
   const view *source = &work->input->pixels;
-  const int64_t panel = ((const tap_plan *)w->plan)->settings.panel, first = work->outputs.first;
+  const int64_t panel = tap_plan_of(w)->settings.panel, first = work->outputs.first;
   tap_runs runs = tap_runs_of(w, work, has_rows(j) ? AXIS_H : AXIS_W);
   list_inputs(&runs, work->taps.count[AXIS_INPUTS],
               (offset_pair){source->stride[AXIS_C], work->weights.stride[AXIS_INPUTS]});
@@ -33,9 +33,9 @@ static void multiply_rowwise(worker *w, const tap_work *work) {
                                    .a_row = source->stride[AXIS_H],
                                    .c_row = work->sums.stride[AXIS_H],
                                    .add = work->add,
-                                   .ahead = &w->ahead},
-                       .tallest = j->vectors->depthwise_rows,
-                       .epilogue = work->epilogue ? &of_one : NULL};
+                                   .ahead = &w->ahead,
+                                   .epilogue = work->epilogue ? &of_one : NULL},
+                       .tallest = j->vectors->depthwise_rows};
   product *p = &call.product;
   taps_as_depth(&runs, runs.run_axis, p);
   while (next_run(&runs)) {
@@ -60,8 +60,7 @@ static double rowwise_cycles(const tap_plan *p, const int64_t taps[4]) {
                           has_rows(j) ? block[AXIS_W] : lanes, volume_of(taps) / taps[axis],
                           taps[axis], true};
   const int64_t calls = volume_of(block) / volume_from(block, axis) * p->columns.size;
-  /* The planes of many inputs come from L2. */
-  return (j->inputs > 16 ? 1.3 : 1) * (double)calls *
+  return (j->inputs > 16 ? costs()->depthwise.many_planes_factor : 1) * (double)calls *
          depthwise_cycles(j, has_rows(j) && shares_loads(&j->axes[AXIS_H]) ? SHARED_LOADS : 0,
                           size);
 }
@@ -85,7 +84,7 @@ static const char *propose_rowwise(const job *j, proposals *list) {
 static const char *prepare_rowwise(plan *p) {
   static const tap_method method = {.planar = true,
                                     .spans_groups = true,
-                                    .fuses = true,
+                                    .epilogue = EPILOGUE_IN_PLACE,
                                     .lists_inputs = true,
                                     .multiply = multiply_rowwise,
                                     .cycles = rowwise_cycles};

@@ -7,7 +7,7 @@ static int64_t first_tap_of_phase(const tap_axis *a, int64_t phase, int64_t tap,
 }
 
 tap_runs tap_runs_of(worker *w, const tap_work *work, int run_axis) {
-  const tap_plan *p = (const tap_plan *)w->plan;
+  const tap_plan *p = tap_plan_of(w);
   tap_runs runs = {.batch = (offset_pair *)(w->scratch + p->batch_at),
                    .job = &p->base.job,
                    .work = work,
@@ -68,7 +68,8 @@ void row_product(tap_runs *runs, lane_product *call) {
                             .m = work->block.count[AXIS_W],
                             .a_row = work->input->pixels.stride[AXIS_W],
                             .c_row = work->sums.stride[AXIS_W],
-                            .add = work->add};
+                            .add = work->add,
+                            .epilogue = work->epilogue};
   call->window_start = work->input->window_start, call->window_bytes = work->input->window_bytes;
   /* Without padding the taps are always even, so every entry starts at the first of them. */
   if (runs->taps[AXIS_W].count) call->window_start -= runs->taps[AXIS_W].at[0].a;
@@ -109,13 +110,15 @@ bool next_run(tap_runs *runs) {
   for (;;) {
     int64_t rest = runs->index++, low[4] = {0}, high[4];
     runs->source = work->input->pixels.data, runs->target = work->sums.data;
+    runs->results = work->results.data;
     for (int axis = AXIS_W; axis >= AXIS_N; axis--) {
       high[axis] = runs->taps[axis].count;
       if (axis >= runs->run_axis) continue;
       const int64_t count = work->block.count[axis], at = rest < count ? rest : rest % count;
       rest = rest < count ? 0 : rest / count;
-      runs->source += at * work->input->pixels.stride[axis],
-          runs->target += at * work->sums.stride[axis];
+      runs->source += at * work->input->pixels.stride[axis];
+      runs->target += at * work->sums.stride[axis],
+          runs->results += at * work->results.stride[axis];
       if (axis > AXIS_N)
         trim_padding(runs, axis, work->block.start[axis] + at, &low[axis], &high[axis]);
     }
@@ -124,6 +127,6 @@ bool next_run(tap_runs *runs) {
       memcpy(runs->low, low, sizeof low), memcpy(runs->high, high, sizeof high);
       list_batch(runs);
     }
-    if (runs->count || !work->add) return true;
+    if (runs->count || !work->add || work->epilogue) return true;
   }
 }

@@ -1,4 +1,4 @@
-/* Walks a tile in runs, one kernel call each, and lists for each run the offsets
+/* Walks a block in runs, one kernel call each, and lists for each run the offsets
  * into packed input and weights of the taps that reach it. */
 #pragma once
 
@@ -13,7 +13,7 @@ typedef struct axis_taps {
 typedef struct tap_runs {
   /* The current run. */
   const char *source;
-  char *target;
+  char *target, *results;
   offset_pair *batch;
   int64_t count;
 

@@ -155,7 +155,8 @@ static const char *propose_sums(const job *j, proposals *list) {
 static const char *prepare_sums(plan *p) {
   bias_plan *b = &((sums_plan *)p)->bias;
   const int64_t tasks = bias_plan_sums(p, b);
-  const double cycles = 0.3 * (double)volume_of(b->blocks.extent) * (double)b->channels;
+  const double cycles =
+      costs()->copy.bias * (double)volume_of(b->blocks.extent) * (double)b->channels;
   add_stage(p, sum_task, tasks, ALWAYS, cycles);
   add_stage(p, store_task, bias_store_tasks(b), ALWAYS, 0);
   limit_threads(p, cycles);

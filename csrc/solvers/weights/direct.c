@@ -1,6 +1,6 @@
 /* The weight gradient as batch-reduce GEMM over a block's pixels.
  *
- *   dw[tap][input][output] += sum over pixels of packed input[tap, pixel][input] *
+ *   dw[tap][input][output] += sum over pixels of x[tap, pixel][input] *
  * dy[pixel][output]
  *
  * Rows are inputs, lanes are outputs, and the batch runs over the block's image rows.
@@ -13,41 +13,91 @@
 
 enum { VECTORS, PIXELS, INPUTS, COLUMNS, FLAT, PLANAR, SWAP, SPLITS };
 
-PLAN_FITS(weight_plan);
+typedef struct direct_plan direct_plan;
 
-static packed_input find_input(worker *w, const box *block, const weight_work *work) {
-  const weight_plan *p = (const weight_plan *)w->plan;
-  const job *j = &p->base.job;
-  const columns channels = source_channels(j, work->outputs, &work->taps);
-  packed_input s;
-  /* In place, a long pitch between pixels would fall on few cache sets. */
-  const bool close =
-      abs64(w->operands->source.stride[AXIS_W]) * j->axes[AXIS_W].step <= 4 * CACHE_LINE;
-  const bool readable = p->inputs_are_lanes ? channels.count % j->vectors->lanes == 0 : close;
-  if (p->base.gemm->per_lane == 1 && readable &&
-      input_in_place(&s, j, w->operands, &p->layout, block, &work->taps, channels))
-    return s;
-  s = input_of(w->scratch + p->input_at, j, &p->layout, block, &work->taps, channels.count);
-  s.whole_vectors = p->inputs_are_lanes;
-  pack_input(&s, j, w->operands, channels);
-  return s;
+/* How the operands meet the kernel. Each is copied unless its function says that it is worth
+ * reading where it is. */
+typedef struct arrangement {
+  bool inputs_are_lanes;
+  bool trims_runs; /* a product can start and end at any pixel */
+  bool (*spares_source)(const direct_plan *, const view *, const pixel_work *);
+  bool (*spares_gradient)(const direct_plan *, const view *);
+} arrangement;
+
+struct direct_plan {
+  pixel_plan pixels;
+  const arrangement *arrangement;
+  int vectors;
+  bool merges_taps;
+};
+
+PLAN_FITS(direct_plan);
+
+static const job *job_of(const direct_plan *p) { return &p->pixels.nest.base.job; }
+static const gemm_kernels *gemm_of(const direct_plan *p) { return p->pixels.nest.base.gemm; }
+
+/* ---- In place or copied ------------------------------------------------- */
+
+/* A long pitch between pixels would fall on few cache sets. */
+static bool has_close_pixels(const direct_plan *p, const view *x, const pixel_work *work) {
+  (void)work;
+  return abs64(x->stride[AXIS_W]) * job_of(p)->axes[AXIS_W].step <= 4 * CACHE_LINE;
 }
 
+static bool fills_vectors(const direct_plan *p, const view *x, const pixel_work *work) {
+  (void)x;
+  return work->inputs.count % job_of(p)->vectors->lanes == 0;
+}
+
+static bool is_panel_or_read_rarely(const direct_plan *p, const view *dy) {
+  const weight_settings *cut = &p->pixels.nest.cut;
+  const int64_t passes = ceil_div(volume_of(cut->chunks.size), gemm_of(p)->rows[p->vectors]);
+  return dy->stride[AXIS_W] == cut->column_unit * size_of(dy->type) || passes <= 8;
+}
+
+static bool is_broadcast(const direct_plan *p, const view *dy) {
+  (void)p, (void)dy;
+  return true;
+}
+
+static const arrangement outputs_in_lanes = {false, true, has_close_pixels,
+                                             is_panel_or_read_rarely},
+                         inputs_in_lanes = {true, true, fills_vectors, is_broadcast},
+                         pixels_in_pairs = {false, false, NULL, NULL};
+
+static bool reads_source_in_place(const direct_plan *p, const view *x, const pixel_work *work,
+                                  packed_input *found) {
+  const arrangement *a = p->arrangement;
+  return a->spares_source && a->spares_source(p, x, work) &&
+         input_in_place(found, job_of(p), x, &p->pixels.layout, &work->block, &work->taps,
+                        work->inputs);
+}
+
+static bool reads_gradient_in_place(const direct_plan *p, const view *dy, const pixel_work *work,
+                                    gradient_panels *found) {
+  const arrangement *a = p->arrangement;
+  return a->spares_gradient && a->spares_gradient(p, dy) &&
+         gradient_in_place(&p->pixels, dy, work, !a->inputs_are_lanes, found);
+}
+
+/* ---- Products ----------------------------------------------------------- */
+
 /* Lists the runs in which taps (d, h) see more than padding. */
-static int64_t list_runs(const weight_plan *p, const gradient_layout *g, const packed_input *s,
+static int64_t list_runs(const direct_plan *p, const gradient_panels *g, const packed_input *s,
                          const box *block, const int64_t tap[4], offset_pair *batch) {
   int64_t count = 0, at[4] = {0};
   for (int64_t run = 0; run < g->runs; run++) {
     bool inside = true;
     int64_t offset = 0, gradient = 0;
-    for (int axis = 0; axis < p->layout.run_axis; axis++) {
-      inside &= sees_source(&p->base.job.axes[axis], block->start[axis] + at[axis], tap[axis]);
+    for (int axis = 0; axis < p->pixels.layout.run_axis; axis++) {
+      inside &= sees_source(&job_of(p)->axes[axis], block->start[axis] + at[axis], tap[axis]);
       offset += at[axis] * s->pixels.stride[axis], gradient += at[axis] * g->run_stride[axis];
     }
     if (inside)
-      batch[count++] =
-          p->inputs_are_lanes ? (offset_pair){gradient, offset} : (offset_pair){offset, gradient};
-    for (int axis = p->layout.run_axis - 1; axis >= 0 && ++at[axis] == block->count[axis]; axis--)
+      batch[count++] = p->arrangement->inputs_are_lanes ? (offset_pair){gradient, offset}
+                                                        : (offset_pair){offset, gradient};
+    for (int axis = p->pixels.layout.run_axis - 1; axis >= 0 && ++at[axis] == block->count[axis];
+         axis--)
       at[axis] = 0;
   }
   return count;
@@ -59,12 +109,12 @@ typedef struct merged_taps {
   int64_t pitch; /* of the GEMM's rows in the packed input */
 } merged_taps;
 
-static merged_taps merged_taps_of(const weight_plan *p, const packed_input *s, const box *taps) {
-  const job *j = &p->base.job;
+static merged_taps merged_taps_of(const direct_plan *p, const packed_input *s, const box *taps) {
+  const job *j = job_of(p);
   const merged_taps alone = {1, s->pixels.stride[AXIS_C]};
   const int64_t inputs = taps->count[AXIS_INPUTS], count = taps->count[AXIS_W];
-  if (!p->taps_outermost || count == 1) return alone;
-  const bool any_pitch = inputs == 1 && !p->inputs_are_lanes;
+  if (!p->merges_taps || count == 1) return alone;
+  const bool any_pitch = inputs == 1 && !p->arrangement->inputs_are_lanes;
   const int64_t pitch = any_pitch ? input_tap_step(s, j, taps, AXIS_W) : alone.pitch;
   for (int64_t i = 1; i < count; i++) {
     if (input_tap(s, j, AXIS_W, taps->start[AXIS_W] + i) != i * inputs * pitch) return alone;
@@ -73,37 +123,41 @@ static merged_taps merged_taps_of(const weight_plan *p, const packed_input *s, c
 }
 
 /* A run that is one image row starts or ends in padding for the outer taps. */
-static bool trims_runs(const weight_plan *p, const merged_taps *merged) {
-  return merged->count == 1 && p->base.gemm->per_lane == 1 && p->layout.run_axis == AXIS_W;
+static bool trims_runs(const direct_plan *p, const merged_taps *merged) {
+  return merged->count == 1 && p->arrangement->trims_runs && p->pixels.layout.run_axis == AXIS_W;
 }
 
-static void trim_run(const weight_plan *p, const box *block, int64_t tap, product *call) {
+static void trim_run(const direct_plan *p, const box *block, int64_t tap, product *call) {
   const interval seen =
-      positions_seeing(&p->base.job.axes[AXIS_W], tap, block->start[AXIS_W], call->depth);
+      positions_seeing(&job_of(p)->axes[AXIS_W], tap, block->start[AXIS_W], call->depth);
   call->depth = seen.count;
   call->a += seen.skipped * call->a_step, call->b += seen.skipped * call->b_step;
 }
 
 /* The transpose of a product, but for its batch. */
-static product swapped(const weight_plan *p, product call, const view *sums) {
+static product swapped(const direct_plan *p, product call, const view *sums) {
   const product given = call;
   call.a = given.b, call.m = given.n, call.a_step = given.b_step;
   call.b = given.a, call.n = given.m, call.b_step = given.a_step;
-  call.b_panel = p->vectors * p->base.gemm->lanes * given.a_row;
+  call.b_panel = p->vectors * gemm_of(p)->lanes * given.a_row;
   call.c_row = sums->stride[AXIS_OUTPUTS];
   return call;
 }
 
 static void accumulate(worker *w, const weight_work *work) {
-  const weight_plan *p = (const weight_plan *)w->plan;
-  const job *j = &p->base.job;
-  const gemm_kernels *gemm = p->base.gemm;
-  const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
-  gradient_layout g = gradient_layout_of(p, block.count);
-  const packed_input s = find_input(w, &block, work);
-  const char *gradient = find_gradient_panels(w, &g, &block, work);
+  const direct_plan *p = (const direct_plan *)w->plan;
+  const job *j = job_of(p);
+  const gemm_kernels *gemm = gemm_of(p);
+  const pixel_work part = pixel_work_of(&p->pixels, work);
+  const box block = part.block, *taps = &work->taps;
+  const bool swaps = p->arrangement->inputs_are_lanes;
+  packed_input s;
+  gradient_panels g = gradient_panels_of(&p->pixels, block.count);
+  if (!reads_source_in_place(p, &w->operands->source, &part, &s)) s = pack_source(w, &part, swaps);
+  if (!reads_gradient_in_place(p, &w->operands->target, &part, &g))
+    pack_gradient(w, &part, !swaps, &g);
   const merged_taps merged = merged_taps_of(p, &s, taps);
-  offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
+  offset_pair *batch = (offset_pair *)(w->scratch + p->pixels.batch_at);
   product rows = {.batch = batch,
                   .m = merged.count * taps->count[AXIS_INPUTS],
                   .depth = g.depth / gemm->per_lane,
@@ -125,53 +179,52 @@ static void accumulate(worker *w, const weight_work *work) {
       for (int64_t i = 0; i < taps->count[AXIS_W]; i += merged.count) {
         product call = rows;
         call.a += input_tap(&s, j, AXIS_W, taps->start[AXIS_W] + i);
-        call.b = gradient + done / g.panel * g.panel_bytes;
+        call.b = g.data + done / g.panel * g.panel_bytes;
         call.c += i * work->sums.stride[AXIS_W] + done * work->sums.stride[AXIS_OUTPUTS];
         call.n = min64(work->outputs.count - done, g.panel);
         if (trims_runs(p, &merged)) trim_run(p, &block, taps->start[AXIS_W] + i, &call);
-        if (p->inputs_are_lanes) call = swapped(p, call, &work->sums);
+        if (swaps) call = swapped(p, call, &work->sums);
         gemm->multiply(&call);
       }
     }
   }
 }
 
-static double cycles(const weight_plan *p) {
-  const job *j = &p->base.job;
-  const gradient_layout g = gradient_layout_of(p, p->blocks.size);
-  const box taps = largest_box(&p->chunks);
+/* ---- The plan ----------------------------------------------------------- */
+
+static double cycles(const weight_plan *nest) {
+  const direct_plan *p = (const direct_plan *)nest;
+  const job *j = job_of(p);
+  const pixel_work work = typical_work(&p->pixels);
+  const box taps = largest_box(&nest->cut.chunks);
   const int64_t inputs = taps.count[AXIS_INPUTS];
-  const packed_input s = weight_largest_input(p, inputs);
+  gradient_panels g = gradient_panels_of(&p->pixels, work.block.count);
+  packed_input s = largest_input(&p->pixels);
   const merged_taps merged = merged_taps_of(p, &s, &taps);
   double calls = (double)(volume_from(taps.count, AXIS_D) / merged.count);
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
-    if (axis < p->layout.run_axis || (axis == AXIS_W && trims_runs(p, &merged)))
+    if (axis < p->pixels.layout.run_axis || (axis == AXIS_W && trims_runs(p, &merged)))
       calls *= inside_share(&j->axes[axis]);
   }
-  call_size size = {merged.count * inputs, p->columns.size, g.runs,
-                    g.depth / p->base.gemm->per_lane, false};
-  double source = input_cycles(j, &s, inputs),
-         gradient = weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
-  if (j->type == j->sum_type && !(j->traits & TARGET_PLANAR) && gradient_is_read_rarely(p))
-    gradient = 0;
-  if (p->inputs_are_lanes) {
-    size.n = size.m, size.m = p->columns.size, size.misaligned = merged.count > 1;
-    if (p->layout.pads_itself && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR) &&
-        inputs % j->vectors->lanes == 0)
-      source = 0;
-  }
-  return calls * gemm_cycles(j, p->base.gemm, p->vectors, size) + source + gradient;
+  call_size size = {merged.count * inputs, work.outputs.count, g.runs,
+                    g.depth / gemm_of(p)->per_lane, false};
+  if (p->arrangement->inputs_are_lanes)
+    size.n = size.m, size.m = work.outputs.count, size.misaligned = merged.count > 1;
+  const view x = typical_view(j, SOURCE), dy = typical_view(j, TARGET);
+  const double source = input_cycles(j, &s, inputs),
+               gradient =
+                   gradient_copy_cycles(&p->pixels, volume_from(work.block.count, AXIS_H), false);
+  return calls * gemm_cycles(j, gemm_of(p), p->vectors, size) +
+         (reads_source_in_place(p, &x, &work, &s) ? 0 : source) +
+         (reads_gradient_in_place(p, &dy, &work, &g) ? 0 : gradient);
 }
 
-static void reserve_scratch(weight_plan *p) {
-  const job *j = &p->base.job;
-  const gradient_layout g = gradient_layout_of(p, p->blocks.size);
-  int64_t *total = &p->base.thread_bytes;
-  p->input_at = reserve(total, weight_largest_input(p, p->chunks.size[AXIS_INPUTS]).bytes);
-  p->gradient_at = reserve(total, ceil_div(p->columns.size, g.panel) * g.panel_bytes);
-  p->batch_at = reserve(total, g.runs * (int64_t)sizeof(offset_pair));
-  if (p->base.gemm->per_lane > 1)
-    p->gathered_at = reserve(total, p->block_pixels * p->columns.size * size_of(j->type));
+static void reserve_scratch(weight_plan *nest) {
+  pixel_plan *p = (pixel_plan *)nest;
+  const int64_t runs = gradient_panels_of(p, nest->cut.blocks.size).runs;
+  p->input_at = reserve(&nest->base.thread_bytes, largest_input(p).bytes);
+  reserve_gradient(p);
+  p->batch_at = reserve(&nest->base.thread_bytes, runs * (int64_t)sizeof(offset_pair));
 }
 
 /* Under this many inputs, one tap is too short for a register tile to use its rows well. */
@@ -198,14 +251,14 @@ static void propose_swapped(const job *j, proposals *list) {
 
 static const char *propose_direct(const job *j, proposals *list) {
   const gemm_kernels *gemm = best_gemm(j);
-  /* The tile takes a quarter of L2, and is about square. One tap's is larger, to copy less. */
+  /* The sums take a quarter of L2, and are about square. One tap's are larger, to copy less. */
   const int64_t elements = this_cpu()->l2_bytes / 4 / size_of(j->sum_type),
                 taps = min64(taps_of(j), 32);
   const int64_t columns = min64(j->outputs, taps > 1 ? 128 : 256),
                 inputs = taps > 1 ? clamp64(elements / (columns * taps), 32, 256) : 256;
   int pixels = (j->inputs < FEW_INPUTS ? MAX_TERMS : MAX_TERMS / 2) * gemm->per_lane;
   /* One tap reads its copies so briefly that they and the next block's lines must share L2. */
-  if (taps == 1 && gemm->per_lane == 1 && !(j->traits & SOURCE_PLANAR) &&
+  if (taps == 1 && !takes_pairs(gemm) && !(j->traits & SOURCE_PLANAR) &&
       pixels * (min64(inputs, j->inputs) + columns) > 2 * elements)
     pixels /= 2;
   int widths[MAX_VECTORS], proposed = 0;
@@ -217,8 +270,8 @@ static const char *propose_direct(const job *j, proposals *list) {
     if (gemm->rows[widths[i]] < 6 && j->inputs >= FEW_INPUTS) continue;
     proposed++;
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
-      for (int planar = gemm->per_lane > 1;
-           planar <= (gemm->per_lane > 1 || j->traits & SOURCE_PLANAR); planar++) {
+      for (int planar = takes_pairs(gemm);
+           planar <= (takes_pairs(gemm) || j->traits & SOURCE_PLANAR); planar++) {
         propose(list, (config){{widths[i], pixels, (int)inputs,
                                 (int)round_up(columns, widths[i] * gemm->lanes), flat, planar}});
       }
@@ -229,30 +282,44 @@ static const char *propose_direct(const job *j, proposals *list) {
 }
 
 static const char *prepare_direct(plan *base) {
-  static const weight_method method = {accumulate, weight_prefetch_pixels, cycles, reserve_scratch};
-  weight_plan *p = (weight_plan *)base;
+  /* The zeros that fill a last pair are multiplied too. */
+  static const weight_method plain = {accumulate, prefetch_pixels, cycles, reserve_scratch, true,
+                                      false},
+                             paired = {accumulate, prefetch_pixels, cycles, reserve_scratch, true,
+                                       true};
+  direct_plan *p = (direct_plan *)base;
+  weight_settings *cut = &p->pixels.nest.cut;
   const job *j = &base->job;
   const int *value = base->config.value;
   const gemm_kernels *gemm = base->gemm = value[SWAP] ? j->vectors->gemm : best_gemm(j);
   if (!gemm->rows[value[VECTORS]]) return "this ISA has no register tile that wide";
-  if (gemm->per_lane > 1 && !value[PLANAR]) return "pairs need a planar packed input";
-  if (value[SWAP] && value[PLANAR]) return "lanes of inputs need a packed input that is not planar";
-  p->method = &method, p->vectors = value[VECTORS], p->inputs_are_lanes = value[SWAP];
-  p->column_unit = value[SWAP] ? even_piece(j->outputs, 2 * gemm->rows[p->vectors], 1)
-                               : p->vectors * gemm->lanes;
-  p->may_cut_taps = true, p->may_leak = gemm->per_lane > 1,
-  p->taps_outermost = j->inputs < FEW_INPUTS;
-  const int64_t inputs = min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs);
-  weight_cut_filter(p, false, inputs, value[COLUMNS]);
-  p->layout = (input_layout){
-      .type = gemm->type, .planar = value[PLANAR], .run_axis = run_axis_of(j, value[FLAT])};
-  p->layout.pads_itself = !p->layout.planar && p->layout.run_axis == AXIS_W && !p->taps_outermost;
+  if (takes_pairs(gemm) && !value[PLANAR]) return "pairs need a planar input";
+  if (value[SWAP] && value[PLANAR]) return "lanes of inputs need an input that is not planar";
+  p->arrangement = value[SWAP]         ? &inputs_in_lanes
+                   : takes_pairs(gemm) ? &pixels_in_pairs
+                                       : &outputs_in_lanes;
+  p->vectors = value[VECTORS], p->merges_taps = j->inputs < FEW_INPUTS;
+  *cut = (weight_settings){.method = takes_pairs(gemm) ? &paired : &plain,
+                           .sums = value[SWAP]      ? SUMS_INPUTS_ADJACENT
+                                   : p->merges_taps ? SUMS_BY_TAP
+                                                    : SUMS_LIKE_DW,
+                           .finest_cut = CUT_TAPS,
+                           .column_unit =
+                               value[SWAP] ? even_piece(j->outputs, 2 * gemm->rows[p->vectors], 1)
+                                           : p->vectors * gemm->lanes};
+  cut_filter(&p->pixels, false, min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs),
+             value[COLUMNS]);
+  const int run_axis = run_axis_of(j, value[FLAT]);
+  p->pixels.layout =
+      (input_layout){.type = gemm->type,
+                     .planar = value[PLANAR],
+                     .run_axis = run_axis,
+                     .pads_itself = !value[PLANAR] && run_axis == AXIS_W && !p->merges_taps};
   const int64_t pixels = min64(value[PIXELS], MAX_TERMS * gemm->per_lane);
-  weight_cut_pixels(p, pixels, j->axes[AXIS_H].taps > 1 ? max64(pixels / 4, 56) : pixels,
-                    gemm->depth_unit);
-  p->multiplies_per_weight /= gemm->per_lane;
-  const char *reason = weight_fit_input(p, inputs);
-  return reason ? reason : weight_prepare(p, SPLITS);
+  cut_pixels(&p->pixels, pixels, j->axes[AXIS_H].taps > 1 ? max64(pixels / 4, 56) : pixels,
+             gemm->depth_unit);
+  cut->multiplies_per_weight /= gemm->per_lane;
+  return pixel_prepare(&p->pixels, SPLITS);
 }
 
 const solver direct_weights = {"direct",

@@ -2,20 +2,26 @@
  * A copy is [panel][run][pixel][column], each run padded with zeros to `depth`. */
 #pragma once
 
-#include "nest.h"
+#include "pixel_blocks.h"
+#include "solvers/shared/pairs.h"
 
-typedef struct gradient_layout {
+typedef struct gradient_panels {
+  const char *data;
   int64_t length, runs, depth; /* pixels */
   int64_t panel;               /* columns */
   int64_t row, panel_bytes;    /* from pixel to pixel, and from panel to panel */
   int64_t run_stride[AXIS_W];  /* along the axes that runs do not cover */
-} gradient_layout;
+} gradient_panels;
 
-gradient_layout gradient_layout_of(const weight_plan *p, const int64_t count[4]);
+/* Those of a copy, with no data yet. */
+gradient_panels gradient_panels_of(const pixel_plan *p, const int64_t count[4]);
 
-/* Whether dy is read too few times to repay a copy. */
-bool gradient_is_read_rarely(const weight_plan *p);
+/* Room for the largest copy. */
+void reserve_gradient(pixel_plan *p);
 
-/* Returns the first panel. In place, `g` gets the tensor's strides. */
-const char *find_gradient_panels(worker *w, gradient_layout *g, const box *block,
-                                 const weight_work *work);
+/* `in_vectors` if the kernel loads whole vectors of columns. */
+void pack_gradient(worker *w, const pixel_work *work, bool in_vectors, gradient_panels *g);
+
+/* Makes dy itself serve as the panels, if it lies so. */
+bool gradient_in_place(const pixel_plan *p, const view *dy, const pixel_work *work, bool in_vectors,
+                       gradient_panels *g);

@@ -3,14 +3,12 @@
  *
  * A visit takes some rows by some pixels of a block through all channels. Long visits load and
  * store the accumulators less often; short ones walk channels-last memory almost in order. */
-#include "nest.h"
+#include "pixel_blocks.h"
 #include "platform/cpu.h"
 #include "solvers/shared/lanes.h"
 #include "tensor/copy.h"
 
 enum { PIXELS, WIDTH, COLUMNS, ROWS, SPAN, SPLITS };
-
-static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
 
 /* Every input of a group passes over the data again. That is worth a copy, in
  * small blocks and at a pitch that L1 can hold. */
@@ -20,16 +18,11 @@ static bool reads_in_place(const job *j, const view *tensor) {
   return !is_reread(j) && has_lanes(j, tensor);
 }
 
-static packed_input find_source(worker *w, const box *block, const weight_work *work) {
-  const weight_plan *p = plan_of(w);
-  const job *j = &p->base.job;
-  const columns channels = source_channels(j, work->outputs, &work->taps);
-  packed_input s;
-  if (!is_reread(j) && input_in_place(&s, j, w->operands, &p->layout, block, &work->taps, channels))
-    return s;
-  s = input_of(w->scratch + p->input_at, j, &p->layout, block, &work->taps, channels.count);
-  pack_input(&s, j, w->operands, channels);
-  return s;
+static bool reads_source_in_place(const pixel_plan *p, const view *x, const pixel_work *work,
+                                  packed_input *found) {
+  const job *j = &p->nest.base.job;
+  return !is_reread(j) &&
+         input_in_place(found, j, x, &p->layout, &work->block, &work->taps, work->inputs);
 }
 
 static view find_gradient(worker *w, const box *block, columns outputs) {
@@ -38,7 +31,7 @@ static view find_gradient(worker *w, const box *block, columns outputs) {
   const view dy = view_of(w->operands->target, &r);
   if (reads_in_place(j, &w->operands->target)) return dy;
   const int64_t size = size_of(j->sum_type);
-  const view copied = pixel_view(w->scratch + plan_of(w)->gradient_at, j->sum_type, r.count,
+  const view copied = pixel_view(w->scratch + pixel_plan_of(w)->gradient_at, j->sum_type, r.count,
                                  odd_lines(outputs.count * size), size);
   copy_region(j->isa, &copied, &dy, r.count);
   return copied;
@@ -51,12 +44,14 @@ typedef struct row_list {
   int64_t count;
 } row_list;
 
-static int64_t block_rows(const weight_plan *p) { return p->block_pixels / p->blocks.size[AXIS_W]; }
+static int64_t block_rows(const pixel_plan *p) {
+  return p->nest.cut.block_pixels / p->nest.cut.blocks.size[AXIS_W];
+}
 
 static row_list list_rows(const worker *w, const box *block, const box *taps, int64_t tap_d,
                           const view *x, const view *dy) {
-  const weight_plan *p = plan_of(w);
-  const tap_axis *axes = p->base.job.axes;
+  const pixel_plan *p = pixel_plan_of(w);
+  const tap_axis *axes = p->nest.base.job.axes;
   row_list rows = {.at = (offset_pair *)(w->scratch + p->batch_at)};
   rows.present = (uint64_t *)(rows.at + block_rows(p));
   for (int64_t n = 0; n < block->count[AXIS_N]; n++) {
@@ -80,8 +75,8 @@ static row_list list_rows(const worker *w, const box *block, const box *taps, in
 }
 
 /* `whole` is the call that would do all rows and pixels at once. */
-static void visit_rows(const weight_plan *p, const lane_product *whole, const row_list *rows) {
-  const int *value = p->base.config.value;
+static void visit_rows(const pixel_plan *p, const lane_product *whole, const row_list *rows) {
+  const int *value = p->nest.base.config.value;
   const product *all = &whole->product;
   const int64_t span = even_piece(all->depth, value[SPAN], 4);
   lane_product call = *whole;
@@ -93,17 +88,19 @@ static void visit_rows(const weight_plan *p, const lane_product *whole, const ro
       part->a = all->a + done * all->a_step, part->b = all->b + done * all->b_step;
       part->depth = min64(all->depth - done, span);
       call.window_start = whole->window_start - done * all->a_step;
-      p->base.job.vectors->depthwise_weights(&call);
+      p->nest.base.job.vectors->depthwise_weights(&call);
     }
   }
 }
 
 static void accumulate_lanewise(worker *w, const weight_work *work) {
-  const weight_plan *p = plan_of(w);
-  const job *j = &p->base.job;
-  const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
+  const pixel_plan *p = pixel_plan_of(w);
+  const job *j = &p->nest.base.job;
+  const pixel_work part = pixel_work_of(p, work);
+  const box block = part.block, *taps = &work->taps;
   const int64_t *sums = work->sums.stride;
-  const packed_input s = find_source(w, &block, work);
+  packed_input s;
+  if (!reads_source_in_place(p, &w->operands->source, &part, &s)) s = pack_source(w, &part, false);
   const view dy = find_gradient(w, &block, work->outputs);
   const lane_groups groups = lane_groups_of(j);
   if (!work->add) clear_region(j->isa, &work->sums, region_of(taps, work->outputs).count);
@@ -127,7 +124,7 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
     const row_list rows = list_rows(w, &block, taps, tap_d, &s.pixels, &dy);
     box plane = *taps;
     plane.count[AXIS_D] = 1;
-    const int64_t visit = min64(p->base.config.value[ROWS], rows.count);
+    const int64_t visit = min64(p->nest.base.config.value[ROWS], rows.count);
     call.later = later_source_rows(j, &s, &plane, visit);
     if (reads_in_place(j, &w->operands->target) && !d)
       call.later.other = later_target_row(j, &dy, work->outputs.count, 0, visit);
@@ -139,35 +136,42 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
 
 /* In place, the kernel follows the tensors' rows and prefetches the next ones itself. */
 static void prefetch_lanewise(worker *w, const weight_work *work) {
-  if (!reads_in_place(&w->plan->job, &w->operands->source)) weight_prefetch_pixels(w, work);
+  if (!reads_in_place(&w->plan->job, &w->operands->source)) prefetch_pixels(w, work);
 }
 
-static double lanewise_cycles(const weight_plan *p) {
-  const job *j = &p->base.job;
-  const int64_t width = p->blocks.size[AXIS_W], *taps = p->chunks.size;
+static double lanewise_cycles(const weight_plan *nest) {
+  const pixel_plan *p = (const pixel_plan *)nest;
+  const job *j = &p->nest.base.job;
+  const int64_t width = p->nest.cut.blocks.size[AXIS_W], *taps = p->nest.cut.chunks.size;
   const call_size size = {taps[AXIS_W], j->vectors->lanes, block_rows(p), width,
                           has_ragged_pixels(j)};
-  double calls =
-      (double)(volume_of(taps) / taps[AXIS_W] * ceil_div(p->columns.size, p->column_unit));
+  double calls = (double)(volume_of(taps) / taps[AXIS_W] *
+                          ceil_div(p->nest.cut.columns.size, p->nest.cut.column_unit));
   calls *= inside_share(&j->axes[AXIS_D]) * inside_share(&j->axes[AXIS_H]) *
            inside_share(&j->axes[AXIS_W]);
-  const packed_input s = weight_largest_input(p, weight_source_channels(p));
-  const bool in_place = !is_reread(j) && j->type == j->sum_type && !(j->traits & SOURCE_PLANAR);
-  const double copies =
-      in_place ? 0
-               : input_cycles(j, &s, weight_source_channels(p)) +
-                     weight_gradient_cycles(p, volume_from(p->blocks.size, AXIS_H), false);
+  const pixel_work work = typical_work(p);
+  const view x = typical_view(j, SOURCE), dy = typical_view(j, TARGET);
+  packed_input s;
+  double copies =
+      reads_in_place(j, &dy)
+          ? 0
+          : gradient_copy_cycles(p, volume_from(p->nest.cut.blocks.size, AXIS_H), false);
+  if (!reads_source_in_place(p, &x, &work, &s))
+    s = largest_input(p), copies += input_cycles(j, &s, work.inputs.count);
   /* Three lines of three taps share each load of dy, and a broadcast never straddles lines. */
   if (taps[AXIS_H] > 1 && taps[AXIS_W] <= STENCIL_TAPS && shares_loads(&j->axes[AXIS_W]))
-    calls *= is_broadcast(j) ? 0.65 : 0.8;
+    calls *= is_broadcast(j) ? costs()->depthwise.broadcast_lines_factor
+                             : costs()->depthwise.lines_factor;
   return calls * depthwise_cycles(j, depthwise_manner(j) | LONG_SUMS, size) + copies;
 }
 
-static void reserve_lanewise(weight_plan *p) {
-  int64_t *total = &p->base.thread_bytes;
-  p->input_at = reserve(total, weight_largest_input(p, weight_source_channels(p)).bytes);
+static void reserve_lanewise(weight_plan *nest) {
+  pixel_plan *p = (pixel_plan *)nest;
+  int64_t *total = &p->nest.base.thread_bytes;
+  p->input_at = reserve(total, largest_input(p).bytes);
   p->gradient_at =
-      reserve(total, p->block_pixels * odd_lines(p->columns.size * size_of(p->base.job.sum_type)));
+      reserve(total, p->nest.cut.block_pixels *
+                         odd_lines(p->nest.cut.columns.size * size_of(p->nest.base.job.sum_type)));
   p->batch_at = reserve(total, block_rows(p) * (int64_t)(sizeof(offset_pair) + sizeof(uint64_t)));
 }
 
@@ -195,30 +199,31 @@ static const char *propose_lanewise(const job *j, proposals *list) {
   /* A visit's pixels stay in L1 from row to row. A copy is in cache already, one vector is walked
    * in order anyway, and many taps hide memory behind their multiplies. */
   const bool any_order = is_reread(j) || j->traits & SOURCE_PLANAR || columns <= j->vectors->lanes;
-  const bool flat = j->axes[AXIS_H].taps == 1, many_taps = taps_of(j) / j->axes[AXIS_D].taps > 16;
+  const bool many_taps = taps_of(j) / j->axes[AXIS_D].taps > 16;
   const int64_t span = any_order ? MAX_TERMS : short_span(j, columns, many_taps);
   const int64_t row = clamp64(j->axes[AXIS_W].target, 1, 28) * j->axes[AXIS_H].step;
   const int64_t rows = max64((any_order || many_taps ? 128 : 56) / row, 1);
-  propose(list, (config){{(int)pixels, (int)(flat ? pixels : max64(pixels / 8, 56)), (int)columns,
-                          (int)rows, (int)span}});
+  propose(list,
+          (config){{(int)pixels, block_width(j, pixels), (int)columns, (int)rows, (int)span}});
   return NULL;
 }
 
 static const char *prepare_lanewise(plan *base) {
-  static const weight_method method = {accumulate_lanewise, prefetch_lanewise, lanewise_cycles,
-                                       reserve_lanewise};
-  weight_plan *p = (weight_plan *)base;
+  static const weight_method method = {
+      accumulate_lanewise, prefetch_lanewise, lanewise_cycles, reserve_lanewise, true, false};
+  pixel_plan *p = (pixel_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;
-  p->method = &method, p->column_unit = lane_groups_of(j).outputs_per_vector;
+  p->nest.cut.method = &method, p->nest.cut.column_unit = lane_groups_of(j).outputs_per_vector;
   p->layout = (input_layout){
       .type = j->sum_type, .run_axis = AXIS_W, .even_taps = true, .pads_itself = true};
-  weight_cut_filter(p, true, j->inputs, value[COLUMNS]);
-  while (p->chunks.size[AXIS_H] > MAX_LINES) p->chunks = halve_taps(&p->chunks);
-  weight_cut_pixels(p, value[PIXELS], value[WIDTH], 1);
-  p->visits = ceil_div(block_rows(p), value[ROWS]) * ceil_div(p->blocks.size[AXIS_W], value[SPAN]);
-  const char *reason = weight_fit_input(p, weight_source_channels(p));
-  return reason ? reason : weight_prepare(p, SPLITS);
+  cut_filter(p, true, j->inputs, value[COLUMNS]);
+  while (p->nest.cut.chunks.size[AXIS_H] > MAX_LINES)
+    p->nest.cut.chunks = halve_taps(&p->nest.cut.chunks);
+  cut_pixels(p, value[PIXELS], value[WIDTH], 1);
+  p->nest.cut.visits =
+      ceil_div(block_rows(p), value[ROWS]) * ceil_div(p->nest.cut.blocks.size[AXIS_W], value[SPAN]);
+  return pixel_prepare(p, SPLITS);
 }
 
 const solver lanewise_weights = {"lanewise",

@@ -2,33 +2,32 @@
 
 #include "exact.h"
 #include "solvers/shared/epilogue.h"
+#include "solvers/shared/pairs.h"
 #include "tensor/copy.h"
 
 enum {
-  ROUND = 128,         /* the most blocks in a thread's tile before it is added to the partial */
+  ROUND = 128,         /* the most blocks in a thread's sums before they are added to the partial */
   TASKS_WANTED = 128,  /* two each for 64 cores */
   SPLIT_PIXELS = 1024, /* at least; then a partial's traffic is about 1% of the work */
-  PARTIAL_BYTES = 16 * MIB,
-  INPUT_LIMIT = 640 * KIB,
-  SUMS_LIMIT = 384 * KIB
+  PARTIAL_BYTES = 16 * MIB
 };
 
 static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
 
-/* ---- Tiles -------------------------------------------------------------- */
+/* ---- Sums --------------------------------------------------------------- */
 
 /* Sums lie as dw does, but for the lanes: the final transpose then has long lines. */
 static view sums_view(const worker *w, char *data, const int64_t count[4], int64_t pitch) {
   const weight_plan *p = plan_of(w);
   const view *dw = &w->operands->filter;
   const pyconv_dtype type = p->base.job.sum_type;
-  if (p->inputs_are_lanes) {
+  if (p->cut.sums == SUMS_INPUTS_ADJACENT) {
     view v = pixel_view(data, type, count, count[AXIS_INPUTS] * size_of(type),
                         volume_of(count) * size_of(type));
     v.stride[AXIS_INPUTS] = size_of(type);
     return v;
   }
-  if (!p->taps_outermost && abs64(dw->stride[AXIS_W]) < abs64(dw->stride[AXIS_INPUTS])) {
+  if (p->cut.sums == SUMS_LIKE_DW && abs64(dw->stride[AXIS_W]) < abs64(dw->stride[AXIS_INPUTS])) {
     return pixel_view(data, type, count, pitch, size_of(type));
   }
   view v = pixel_view(data, type, count, count[AXIS_INPUTS] * pitch, size_of(type));
@@ -37,7 +36,7 @@ static view sums_view(const worker *w, char *data, const int64_t count[4], int64
 }
 
 static int64_t sums_pitch(const weight_plan *p) {
-  const int64_t line = p->columns.size * size_of(p->base.job.sum_type);
+  const int64_t line = p->cut.columns.size * size_of(p->base.job.sum_type);
   return line > CACHE_LINE ? odd_lines(line) : line;
 }
 
@@ -46,14 +45,14 @@ static view partial_of(const worker *w, int64_t split, const region *r) {
   const job *j = &p->base.job;
   char *data = w->operands->shared + p->partials_at + split * p->partial_bytes;
   return view_of(
-      sums_view(w, data, p->chunks.extent, j->groups * j->outputs * size_of(j->sum_type)), r);
+      sums_view(w, data, p->cut.chunks.extent, j->groups * j->outputs * size_of(j->sum_type)), r);
 }
 
 static void store_gradient(worker *w, const box *taps, columns outputs, const view *sums) {
   const weight_plan *p = plan_of(w);
   const region r = region_of(taps, outputs);
   const view to = view_of(w->operands->filter, &r);
-  if (p->may_leak) mend_weights(w, p->exact_at, taps, outputs, sums);
+  if (p->cut.method->may_leak) mend_weights(w, p->exact_at, taps, outputs, sums);
   apply_epilogue(&p->base.job, &to, sums, r.count,
                  &(epilogue){.addend = w->operands->accumulate ? &to : NULL,
                              .spare = w->scratch + p->spare_at});
@@ -61,28 +60,20 @@ static void store_gradient(worker *w, const box *taps, columns outputs, const vi
 
 /* ---- Tasks -------------------------------------------------------------- */
 
-void weight_prefetch_pixels(worker *w, const weight_work *work) {
-  const weight_plan *p = plan_of(w);
-  const box block = grid_box(&p->blocks, work->block);
-  prefetch_block(w, &block, &work->taps, source_channels(&p->base.job, work->outputs, &work->taps),
-                 WHOLE);
-  prefetch_region(w, TARGET, region_of(&block, work->outputs), WHOLE);
-}
-
 static bool sums_bias(const weight_plan *p) {
-  return p->pixel_blocks && !p->base.job.bias_of_source;
+  return p->cut.method->on_pixels && !p->base.job.bias_of_source;
 }
 
 static int64_t first_block(const weight_plan *p, int64_t split) {
-  return split * p->blocks.total / p->splits;
+  return split * p->cut.blocks.total / p->splits;
 }
 
-/* Tasks run through the boxes, then the ranges, then the splits. */
+/* Tasks run through the chunks, then the ranges, then the splits. */
 static weight_work first_work(const weight_plan *p, int64_t task) {
-  const int64_t rest = task / p->chunks.total;
-  return (weight_work){.block = first_block(p, rest / p->columns.total),
-                       .taps = grid_box(&p->chunks, task % p->chunks.total),
-                       .outputs = grid_columns(&p->columns, rest % p->columns.total)};
+  const int64_t rest = task / p->cut.chunks.total;
+  return (weight_work){.block = first_block(p, rest / p->cut.columns.total),
+                       .taps = grid_box(&p->cut.chunks, task % p->cut.chunks.total),
+                       .outputs = grid_columns(&p->cut.columns, rest % p->cut.columns.total)};
 }
 
 static void prefetch_next(worker *w, int64_t task, const weight_work *work, int64_t end) {
@@ -94,19 +85,20 @@ static void prefetch_next(worker *w, int64_t task, const weight_work *work, int6
     if (!p->has_partials) prefetch_view(w, view_of(w->operands->filter, &r), r.count, WHOLE);
     next = first_work(p, task + 1);
   }
-  if (next.block < p->blocks.total) p->method->prefetch(w, &next);
-  prefetch_over(w, volume_of(work->taps.count) * work->outputs.count * p->multiplies_per_weight /
-                       p->base.job.vectors->lanes);
+  if (next.block < p->cut.blocks.total) p->cut.method->prefetch(w, &next);
+  prefetch_over(w, volume_of(work->taps.count) * work->outputs.count *
+                       p->cut.multiplies_per_weight / p->base.job.vectors->lanes);
 }
 
 static void sum_task(worker *w, int64_t task) {
   const weight_plan *p = plan_of(w);
-  const int64_t split = task / p->chunks.total / p->columns.total, end = first_block(p, split + 1);
+  const int64_t split = task / p->cut.chunks.total / p->cut.columns.total,
+                end = first_block(p, split + 1);
   weight_work work = first_work(p, task);
   const int64_t first = work.block;
   const region r = region_of(&work.taps, work.outputs);
   work.sums = sums_view(w, w->scratch + p->sums_at, r.count, sums_pitch(p));
-  const bool with_bias = w->operands->bias.data && sums_bias(p) && task % p->chunks.total == 0;
+  const bool with_bias = w->operands->bias.data && sums_bias(p) && task % p->cut.chunks.total == 0;
   if (with_bias) bias_start(w, &p->bias, split, work.outputs);
   if (first == end) clear_region(p->base.job.isa, &work.sums, r.count);
   for (; work.block < end; work.block++) {
@@ -114,9 +106,9 @@ static void sum_task(worker *w, int64_t task) {
     if (done && w->should_stop(w)) return;
     work.add = done % p->round > 0;
     if (prefetches(w)) prefetch_next(w, task, &work, end);
-    p->method->accumulate(w, &work);
+    p->cut.method->accumulate(w, &work);
     if (with_bias) {
-      const box block = grid_box(&p->blocks, work.block);
+      const box block = grid_box(&p->cut.blocks, work.block);
       bias_add(w, &p->bias, split, &block, work.outputs);
     }
     if (p->has_partials && (work.block + 1 == end || (done + 1) % p->round == 0)) {
@@ -132,7 +124,7 @@ static void sum_task(worker *w, int64_t task) {
 static void reduce_task(worker *w, int64_t task) {
   const weight_plan *p = plan_of(w);
   const box taps = grid_box(&p->slices, task % p->slices.total);
-  const columns outputs = grid_columns(&p->columns, task / p->slices.total);
+  const columns outputs = grid_columns(&p->cut.columns, task / p->slices.total);
   const region r = region_of(&taps, outputs);
   const view sums = sums_view(w, w->scratch + p->sums_at, r.count, sums_pitch(p));
   for (int64_t split = 0; split < p->splits; split++) {
@@ -150,46 +142,16 @@ static void store_bias_task(worker *w, int64_t task) {
 
 /* ---- The plan ----------------------------------------------------------- */
 
-void weight_cut_filter(weight_plan *p, bool spans_groups, int64_t inputs, int64_t columns) {
-  const job *j = &p->base.job;
-  p->whole_inputs = spans_groups;
-  p->columns = column_grid_of(j, spans_groups, columns, p->column_unit);
-  const int64_t tap_bytes = inputs * odd_lines(p->columns.size * size_of(j->sum_type));
-  p->chunks = filter_grid(j, inputs, max64(SUMS_LIMIT / tap_bytes, 1));
-}
-
-void weight_cut_pixels(weight_plan *p, int64_t pixels, int64_t width, int64_t unit) {
-  p->pixel_blocks = true;
-  p->blocks = pixel_grid(&p->base.job, pixels, width, unit);
-  p->multiplies_per_weight = p->block_pixels = volume_of(p->blocks.size);
-}
-
-double weight_gradient_cycles(const weight_plan *p, int64_t width, bool to_planar) {
-  const job *j = &p->base.job;
-  return move_cycles(j, (move_size){p->block_pixels, width, 1, p->columns.size,
-                                    j->traits & TARGET_PLANAR, to_planar, true, false});
-}
-
-const char *weight_fit_input(weight_plan *p, int64_t channels) {
-  const job *j = &p->base.job;
-  for (;;) {
-    input_choose_modes(j, &p->layout, &p->blocks, &p->chunks);
-    if (weight_largest_input(p, channels).bytes <= INPUT_LIMIT) return NULL;
-    if (volume_from(p->chunks.size, AXIS_D) == 1) return "a block would not fit in scratch";
-    p->chunks = halve_taps(&p->chunks);
-  }
-}
-
 static int64_t choose_splits(const weight_plan *p) {
   const job *j = &p->base.job;
   const int64_t bytes = p->partial_bytes + j->groups * j->outputs * (int64_t)sizeof(double);
-  int64_t most = ceil_div(TASKS_WANTED, p->chunks.total * p->columns.total);
-  const bool has_pairs = p->base.gemm && p->base.gemm->per_lane > 1; /* which multiply faster */
-  /* Shorter splits are still better than idle threads. */
-  const int64_t pixels = p->blocks.total * p->block_pixels / (has_pairs ? 4 : 1);
+  int64_t most = ceil_div(TASKS_WANTED, p->cut.chunks.total * p->cut.columns.total);
+  /* Pairs multiply faster, and so need longer splits. Short ones are better than idle threads. */
+  const int64_t pixels = p->cut.blocks.total * p->cut.block_pixels /
+                         (p->base.gemm && takes_pairs(p->base.gemm) ? 4 : 1);
   const int64_t for_few_threads =
-      min64(4 * pixels / SPLIT_PIXELS, 4 / (p->chunks.total * p->columns.total));
-  most = min64(most, min64(max64(pixels / SPLIT_PIXELS, for_few_threads), p->blocks.total));
+      min64(4 * pixels / SPLIT_PIXELS, 4 / (p->cut.chunks.total * p->cut.columns.total));
+  most = min64(most, min64(max64(pixels / SPLIT_PIXELS, for_few_threads), p->cut.blocks.total));
   most = min64(most, PARTIAL_BYTES / bytes + 2);
   int64_t splits = 1; /* a power of two divides evenly among most thread counts */
   while (2 * splits <= most) splits *= 2;
@@ -197,7 +159,7 @@ static int64_t choose_splits(const weight_plan *p) {
 }
 
 static int64_t task_count(const weight_plan *p) {
-  return p->splits * p->chunks.total * p->columns.total;
+  return p->splits * p->cut.chunks.total * p->cut.columns.total;
 }
 
 static grid with_inputs(const grid *chunks, int64_t most) {
@@ -216,30 +178,30 @@ static grid with_fewer_taps(const grid *chunks) {
   return grid_with(chunks->extent, size.count);
 }
 
-/* A squarer tile gathers less for each multiply. Inputs stay whole where ranges span groups. */
+/* Squarer sums gather less for each multiply. */
 static void share_among_threads(weight_plan *p) {
   const job *j = &p->base.job;
-  const bool spans_groups = p->columns.span > j->outputs;
+  const bool spans_groups = p->cut.columns.span > j->outputs;
   while (!balances(task_count(p), p->base.threads)) {
-    const int64_t inputs = p->chunks.size[AXIS_INPUTS];
-    const bool cut_inputs = !p->whole_inputs && inputs >= 32,
-               cut_columns = p->columns.size > p->column_unit;
-    if (cut_inputs && (!cut_columns || inputs > p->columns.size))
-      p->chunks = with_inputs(&p->chunks, round_up(inputs / 2, 16));
+    const int64_t inputs = p->cut.chunks.size[AXIS_INPUTS];
+    const bool cut_inputs = p->cut.finest_cut >= CUT_INPUTS && inputs >= 32,
+               cut_columns = p->cut.columns.size > p->cut.column_unit;
+    if (cut_inputs && (!cut_columns || inputs > p->cut.columns.size))
+      p->cut.chunks = with_inputs(&p->cut.chunks, round_up(inputs / 2, 16));
     else if (cut_columns)
-      p->columns = column_grid_of(j, spans_groups, p->columns.size / 2, p->column_unit);
-    else if (p->may_cut_taps && task_count(p) < p->base.threads &&
-             volume_from(p->chunks.size, AXIS_D) > 1)
-      p->chunks = with_fewer_taps(&p->chunks);
+      p->cut.columns = column_grid_of(j, spans_groups, p->cut.columns.size / 2, p->cut.column_unit);
+    else if (p->cut.finest_cut == CUT_TAPS && task_count(p) < p->base.threads &&
+             volume_from(p->cut.chunks.size, AXIS_D) > 1)
+      p->cut.chunks = with_fewer_taps(&p->cut.chunks);
     else return;
   }
 }
 
 static double block_cycles(const weight_plan *p) {
-  const double chunks =
-      (double)weights_of(&p->base.job) / (double)(volume_of(p->chunks.size) * p->columns.size);
-  return chunks * (double)p->blocks.total * grid_fullness(&p->blocks) *
-         (p->method->cycles(p) + 300) * raggedness(&p->columns);
+  const double chunks = (double)weights_of(&p->base.job) /
+                        (double)(volume_of(p->cut.chunks.size) * p->cut.columns.size);
+  return chunks * (double)p->cut.blocks.total * grid_fullness(&p->cut.blocks) *
+         (p->cut.method->cycles(p) + costs()->nest.weight_block) * raggedness(&p->cut.columns);
 }
 
 const char *weight_prepare(weight_plan *p, int splits_knob) {
@@ -249,27 +211,27 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   p->partial_bytes = odd_lines(weights * size);
   int *splits = &base->config.value[splits_knob];
   if (!*splits) *splits = (int)choose_splits(p);
-  p->splits = clamp64(*splits, 1, p->blocks.total);
-  p->round = clamp64(MAX_TERMS / max64(p->visits, 1), 1, ROUND);
-  p->has_partials = p->splits > 1 || p->blocks.total > p->round;
-  const double per_split = 0.6 * (double)weights,
+  p->splits = clamp64(*splits, 1, p->cut.blocks.total);
+  p->round = clamp64(MAX_TERMS / max64(p->cut.visits, 1), 1, ROUND);
+  p->has_partials = p->splits > 1 || p->cut.blocks.total > p->round;
+  const double per_split = costs()->copy.gradient * (double)weights,
                reducing = p->has_partials ? per_split * (double)p->splits : 0;
-  limit_threads(base, block_cycles(p) + per_split + reducing);
+  if (base->threads > 1) limit_threads(base, block_cycles(p) + per_split + reducing);
   share_among_threads(p);
 
-  const int64_t sums_bytes = volume_of(p->chunks.size) * sums_pitch(p);
+  const int64_t sums_bytes = volume_of(p->cut.chunks.size) * sums_pitch(p);
   p->sums_at = reserve(&base->thread_bytes, sums_bytes);
   p->spare_at = reserve(&base->thread_bytes, sums_bytes);
-  if (p->may_leak) p->exact_at = exact_reserve(base);
+  if (p->cut.method->may_leak) p->exact_at = exact_reserve(base);
   if (p->has_partials) p->partials_at = reserve(&base->shared_bytes, p->splits * p->partial_bytes);
-  p->method->reserve(p);
-  prefetch_plan(base, !base->gemm && p->pixel_blocks);
+  p->cut.method->reserve(p);
+  prefetch_plan(base, !base->gemm && p->cut.method->on_pixels);
 
   add_stage(base, sum_task, task_count(p), ALWAYS, block_cycles(p) + per_split);
   if (p->has_partials) {
-    const int64_t cuts = ceil_div(4 * base->threads, p->chunks.total * p->columns.total);
-    p->slices = with_inputs(&p->chunks, ceil_div(p->chunks.size[AXIS_INPUTS], cuts));
-    add_stage(base, reduce_task, p->slices.total * p->columns.total, ALWAYS, reducing);
+    const int64_t cuts = ceil_div(4 * base->threads, p->cut.chunks.total * p->cut.columns.total);
+    p->slices = with_inputs(&p->cut.chunks, ceil_div(p->cut.chunks.size[AXIS_INPUTS], cuts));
+    add_stage(base, reduce_task, p->slices.total * p->cut.columns.total, ALWAYS, reducing);
   }
   if (sums_bias(p)) bias_reserve(base, &p->bias, p->splits);
   else add_stage(base, bias_task, bias_plan_sums(base, &p->bias), IF_BIAS, 0);

@@ -1,17 +1,19 @@
 /* The weight gradient whose lanes are the pixels of a row, summed at the end of a block.
  * dy slides down the packed input, and the accumulators are the taps along h. */
-#include "nest.h"
+#include "pixel_blocks.h"
 #include "platform/cpu.h"
 #include "tensor/copy.h"
 
 enum { PIXELS, WIDTH, COLUMNS, SPLITS };
 enum { MAX_SPANNED_INPUTS = 32 };
 
-static const weight_plan *plan_of(const worker *w) { return (const weight_plan *)w->plan; }
-
 /* The axis whose taps are the accumulators. A flat image has only those along w. */
 static int summed_axis(const job *j) {
   return j->axes[AXIS_H].target >= 4 && j->axes[AXIS_H].taps > 1 ? AXIS_H : AXIS_W;
+}
+
+static bool reads_gradient_in_place(const job *j, const view *dy, int64_t width) {
+  return dy->type == j->sum_type && runs_along(dy, AXIS_W) && width % j->vectors->lanes == 0;
 }
 
 /* Each row of dy is padded with zeros to whole vectors. */
@@ -21,10 +23,10 @@ static view rows_of_gradient(worker *w, const box *block, columns outputs) {
   region r = region_of(block, outputs);
   const view dy = view_of(w->operands->target, &r);
   const int64_t width = r.count[AXIS_W], padded = round_up(width, j->vectors->lanes);
-  if (dy.type == j->sum_type && runs_along(&dy, AXIS_W) && padded == width) return dy;
+  if (reads_gradient_in_place(j, &dy, width)) return dy;
   r.count[AXIS_W] = padded;
-  const view copied = pixel_view(w->scratch + plan_of(w)->gradient_at, j->sum_type, r.count, size,
-                                 odd_lines(volume_of(r.count) * size));
+  const view copied = pixel_view(w->scratch + pixel_plan_of(w)->gradient_at, j->sum_type, r.count,
+                                 size, odd_lines(volume_of(r.count) * size));
   if (padded > width) memset(copied.data, 0, (size_t)(outputs.count * copied.stride[AXIS_C]));
   r.count[AXIS_W] = width;
   copy_region(j->isa, &copied, &dy, r.count);
@@ -55,15 +57,13 @@ static void list_vectors(const job *j, const box *block, const view *x, const vi
 }
 
 static void accumulate_rowwise(worker *w, const weight_work *work) {
-  const weight_plan *p = plan_of(w);
-  const job *j = &p->base.job;
-  const box block = grid_box(&p->blocks, work->block), *taps = &work->taps;
+  const pixel_plan *p = pixel_plan_of(w);
+  const job *j = &p->nest.base.job;
+  const pixel_work part = pixel_work_of(p, work);
+  const box block = part.block, *taps = &work->taps;
   const int axis = summed_axis(j), other = AXIS_H + AXIS_W - axis;
   const int64_t *sums = work->sums.stride, first = work->outputs.first;
-  const columns channels = source_channels(j, work->outputs, taps);
-  const packed_input s =
-      input_of(w->scratch + p->input_at, j, &p->layout, &block, taps, channels.count);
-  pack_input(&s, j, w->operands, channels);
+  const packed_input s = pack_source(w, &part, false);
   const view dy = rows_of_gradient(w, &block, work->outputs);
   lane_product lanes = {WHOLE_WINDOW, .lines = 1, .totals = true,
                         .product = {.m = taps->count[axis],
@@ -93,36 +93,41 @@ static void accumulate_rowwise(worker *w, const weight_work *work) {
   }
 }
 
-static int64_t block_vectors(const weight_plan *p) {
-  const int64_t width = p->blocks.size[AXIS_W];
-  return p->block_pixels / width * ceil_div(width, p->base.job.vectors->lanes);
+static int64_t block_vectors(const pixel_plan *p) {
+  const int64_t width = p->nest.cut.blocks.size[AXIS_W];
+  return p->nest.cut.block_pixels / width * ceil_div(width, p->nest.base.job.vectors->lanes);
 }
 
-static double rowwise_cycles(const weight_plan *p) {
-  const job *j = &p->base.job;
+static double rowwise_cycles(const weight_plan *nest) {
+  const pixel_plan *p = (const pixel_plan *)nest;
+  const job *j = &p->nest.base.job;
   const int axis = summed_axis(j);
-  const int64_t *taps = p->chunks.size, lanes = j->vectors->lanes;
-  const int64_t depth =
-      axis == AXIS_H ? p->blocks.size[AXIS_H] : ceil_div(p->blocks.size[AXIS_W], lanes);
+  const int64_t *taps = p->nest.cut.chunks.size, lanes = j->vectors->lanes;
+  const int64_t depth = axis == AXIS_H ? p->nest.cut.blocks.size[AXIS_H]
+                                       : ceil_div(p->nest.cut.blocks.size[AXIS_W], lanes);
   const call_size size = {taps[axis], lanes, block_vectors(p) / depth, depth, true};
-  /* Where nothing slides, each multiply waits for a load that straddles cache lines. */
   const bool shared_loads = axis == AXIS_H && shares_loads(&j->axes[AXIS_H]);
-  const double call = (shared_loads ? 1 : 1.3) *
+  const double call = (shared_loads ? 1 : costs()->depthwise.unshared_factor) *
                           depthwise_cycles(j, (shared_loads ? SHARED_LOADS : 0) | LONG_SUMS, size) +
                       total_cycles(j) * (double)taps[axis];
-  const packed_input s = weight_largest_input(p, weight_source_channels(p));
-  /* The planes of many outputs leave L1 between their transpose and their use. */
-  const double crowding = j->outputs > 8 && !(j->traits & TARGET_PLANAR) ? 1.5 : 1;
-  return crowding * (double)(volume_of(taps) / taps[axis] * p->columns.size) * call +
-         input_cycles(j, &s, s.channels) + weight_gradient_cycles(p, p->blocks.size[AXIS_W], true);
+  const packed_input s = largest_input(p);
+  const double crowding =
+      j->outputs > 8 && !(j->traits & TARGET_PLANAR) ? costs()->depthwise.many_outputs_factor : 1;
+  const view dy = typical_view(j, TARGET);
+  const int64_t width = p->nest.cut.blocks.size[AXIS_W];
+  return crowding * (double)(volume_of(taps) / taps[axis] * p->nest.cut.columns.size) * call +
+         input_cycles(j, &s, s.channels) +
+         (reads_gradient_in_place(j, &dy, width) ? 0 : gradient_copy_cycles(p, width, true));
 }
 
-static void reserve_rowwise(weight_plan *p) {
-  const job *j = &p->base.job;
-  int64_t *total = &p->base.thread_bytes;
-  p->input_at = reserve(total, weight_largest_input(p, weight_source_channels(p)).bytes);
-  p->gradient_at = reserve(total, p->columns.size * odd_lines(block_vectors(p) * j->vectors->lanes *
-                                                              size_of(j->sum_type)));
+static void reserve_rowwise(weight_plan *nest) {
+  pixel_plan *p = (pixel_plan *)nest;
+  const job *j = &p->nest.base.job;
+  int64_t *total = &p->nest.base.thread_bytes;
+  p->input_at = reserve(total, largest_input(p).bytes);
+  p->gradient_at =
+      reserve(total, p->nest.cut.columns.size *
+                         odd_lines(block_vectors(p) * j->vectors->lanes * size_of(j->sum_type)));
   p->batch_at = reserve(total, block_vectors(p) * (int64_t)sizeof(offset_pair));
 }
 
@@ -142,23 +147,23 @@ static const char *propose_rowwise(const job *j, proposals *list) {
 }
 
 static const char *prepare_rowwise(plan *base) {
-  static const weight_method method = {accumulate_rowwise, weight_prefetch_pixels, rowwise_cycles,
-                                       reserve_rowwise};
-  weight_plan *p = (weight_plan *)base;
+  static const weight_method method = {
+      accumulate_rowwise, prefetch_pixels, rowwise_cycles, reserve_rowwise, true, true};
+  pixel_plan *p = (pixel_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;
-  p->method = &method, p->column_unit = 1, p->may_leak = true;
+  p->nest.cut.method = &method, p->nest.cut.column_unit = 1;
   p->layout =
       (input_layout){.type = j->sum_type, .planar = true, .run_axis = AXIS_W, .even_taps = true};
   const bool spans_groups = j->inputs <= MAX_SPANNED_INPUTS;
+  p->nest.cut.finest_cut = spans_groups ? CUT_COLUMNS : CUT_INPUTS;
   /* A narrow image fills few lanes of each vector, and so makes more terms of a lane's sum. */
   const int64_t filled = min64(j->axes[AXIS_W].target, min64(value[WIDTH], j->vectors->lanes));
-  weight_cut_filter(p, spans_groups,
-                    spans_groups ? j->inputs : even_piece(j->inputs, MAX_SPANNED_INPUTS, 16),
-                    value[COLUMNS]);
-  weight_cut_pixels(p, min64(value[PIXELS], MAX_TERMS * filled), value[WIDTH], j->vectors->lanes);
-  const char *reason = weight_fit_input(p, weight_source_channels(p));
-  return reason ? reason : weight_prepare(p, SPLITS);
+  cut_filter(p, spans_groups,
+             spans_groups ? j->inputs : even_piece(j->inputs, MAX_SPANNED_INPUTS, 16),
+             value[COLUMNS]);
+  cut_pixels(p, min64(value[PIXELS], MAX_TERMS * filled), value[WIDTH], j->vectors->lanes);
+  return pixel_prepare(p, SPLITS);
 }
 
 const solver rowwise_weights = {

@@ -50,10 +50,6 @@ void winograd_pack_task(worker *w, int64_t task) {
                    w->operands->packed + task * p->filter_chunk);
 }
 
-void winograd_matrix_task(worker *w, int64_t task) {
-  output_pack_matrix(w, &plan_of(w)->output, task);
-}
-
 /* ---- The products ------------------------------------------------------- */
 
 static int64_t multiplies_of(const winograd_plan *p, const tile_block *b, columns outputs,
@@ -134,12 +130,12 @@ static screened_block *screened(const worker *w) {
 }
 
 static void transform_sums(worker *w, const tile_block *b, const view *to, const int64_t pitch[4],
-                           int64_t channels, const register_epilogue *fused) {
+                           int64_t channels, const register_epilogue *epilogue) {
   const winograd_plan *p = plan_of(w);
   const job *j = &p->base.job;
   const tiling *t = &p->tiling;
   transform call = transform_of(t, TRANSFORM_OUTPUT, channels, p->sums_plane);
-  call.epilogue = fused;
+  call.epilogue = epilogue;
   for (int i = 0; i < 2; i++) call.to_stride[i] = pitch[AXIS_H + i] * to->stride[AXIS_H + i];
   const doubts *found = &screened(w)->doubts;
   for (tile_walk at = {.index = -1}; next_tile(b, b->spans[AXIS_D], &at);) {
@@ -159,24 +155,20 @@ static bool target_patch(const job *j, const patches *all, int64_t index, region
   return clip_region(j, TARGET, r, skipped);
 }
 
-static bool writes_in_place(const output_stage *s) {
-  return s->writable && runs_along(&s->target, AXIS_C);
-}
-
 static void store(worker *w, const output_stage *s, const tile_block *b, const patches *all) {
   const winograd_plan *p = plan_of(w);
   const job *j = &p->base.job;
-  const bool in_place = writes_in_place(s);
+  const bool in_place = s->overwritable && has_lanes(j, &s->target);
   const view to = in_place ? output_view(s, &all->region)
                            : pixel_view(w->scratch + p->tile_at, j->sum_type, all->extent,
                                         p->sums_pitch, size_of(j->sum_type));
   const int64_t *pitch = in_place ? all->dilation : b->residues;
   const columns outputs = channels_in(&all->region);
   const screened_block *held = screened(w);
-  register_epilogue fused;
-  const bool fuses = in_place && !held->doubts.count && output_fusion(s, outputs, true, &fused);
-  transform_sums(w, b, &to, pitch, outputs.count, fuses ? &fused : NULL);
-  if (fuses) return;
+  register_epilogue epilogue;
+  const register_epilogue *applied =
+      in_place && !held->doubts.count ? output_hand_over(s, &all->region, &to, &epilogue) : NULL;
+  transform_sums(w, b, &to, pitch, outputs.count, applied);
   if (held->doubts.count)
     sum_plainly(w, &p->plain, w->scratch + p->sums_at, &held->source, &held->doubts, outputs, &to,
                 pitch);
@@ -185,7 +177,7 @@ static void store(worker *w, const output_stage *s, const tile_block *b, const p
     view tile = to;
     if (!target_patch(j, all, i, &r, in_place ? NULL : &tile)) continue;
     if (in_place) tile = output_view(s, &r);
-    output_store(s, &r, &tile);
+    output_store(s, &r, &tile, applied);
   }
 }
 
@@ -249,19 +241,15 @@ static void run_range(worker *w, const output_stage *s, int64_t task) {
   store(w, s, &b, &targets);
 }
 
-void winograd_range_task(worker *w, int64_t task) {
-  const output_stage s = output_open(w, &plan_of(w)->output, NULL);
-  run_range(w, &s, task);
-}
-
-void winograd_fused_task(worker *w, int64_t block) {
+static region pixels_of_block(const worker *w, int64_t block) {
   const winograd_plan *p = plan_of(w);
   const tile_block b = block_at(&p->tiling, block);
   const patches targets = target_patches(&p->tiling, &b, (columns){0});
   region whole;
   target_patch(&p->base.job, &targets, 0, &whole, NULL);
-  const output_stage s = output_open(w, &p->output, &whole);
-  for (int64_t range = 0; range < p->columns.total; range++)
-    run_range(w, &s, block * p->columns.total + range);
-  output_close(&s);
+  return whole;
+}
+
+void winograd_task(worker *w, int64_t task) {
+  output_run(w, &(nest){pixels_of_block, run_range}, plan_of(w)->columns.total, task);
 }

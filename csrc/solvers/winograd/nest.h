@@ -30,7 +30,6 @@ typedef struct winograd_plan {
   tile_screen screen;
   plain_plan plain; /* borrows M's memory */
   int64_t screened_at, measured_at, doubtful_at, rows_at, plain_source_at;
-  output_plan output;
 } winograd_plan;
 
 PLAN_FITS(winograd_plan);
@@ -61,6 +60,4 @@ static inline int64_t all_padded_taps(const winograd_plan *p) {
 }
 
 void winograd_pack_task(worker *w, int64_t task);
-void winograd_matrix_task(worker *w, int64_t task);
-void winograd_range_task(worker *w, int64_t task);
-void winograd_fused_task(worker *w, int64_t block);
+void winograd_task(worker *w, int64_t task);

@@ -48,7 +48,7 @@ static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
   p->tile_at = reserve(&base->thread_bytes, block_pixels(&p->tiling) * p->sums_pitch);
   p->batch_at = reserve(&base->thread_bytes, t->entries * (int64_t)sizeof(offset_pair));
   reserve_for_screen(p);
-  output_reserve(base, &p->output, block_pixels(&p->tiling), p->columns.size);
+  output_reserve(base, block_pixels(&p->tiling), p->columns.size);
   prefetch_plan(base, false);
   return NULL;
 }
@@ -63,7 +63,8 @@ static double filter_cycles(const winograd_plan *p) {
   if (j->traits & FILTER_FROZEN) return 0;
   const int64_t lanes = j->vectors->lanes;
   const double elements = filter_bytes(p) / (double)size_of(j->sum_type);
-  return pack_cycles(j, elements, p->in_task) + 0.55 * transform_cycles(j, &p->tiling, lanes) *
+  return pack_cycles(j, elements, p->in_task) + costs()->winograd.filter_factor *
+                                                    transform_cycles(j, &p->tiling, lanes) *
                                                     elements / (double)(lanes * p->tiling.planes);
 }
 
@@ -72,32 +73,37 @@ static double task_cycles(const winograd_plan *p) {
   const tiling *t = &p->tiling;
   const tile_block b = largest_block(t);
   const int64_t columns = p->columns.size;
+  const core_costs *c = costs();
   const double l2 = (double)this_cpu()->l2_bytes;
   double range = t->planes * (double)j->inputs / (double)t->chunk *
                  gemm_cycles(j, j->vectors->gemm, p->base.config.value[VECTORS],
                              (call_size){b.count, columns, t->entries, t->chunk, false});
   range += (double)b.count * transform_cycles(j, t, columns);
-  if (j->traits & TARGET_PLANAR || j->type != j->sum_type) range += target_cycles(j, t, columns);
-  /* What does not stay in L2 streams through it, partly behind the multiplies. */
+  const view target = typical_view(j, TARGET);
+  if (!has_lanes(j, &target)) range += target_cycles(j, t, columns);
+  /* What does not stay in L2 passes through it, partly behind the multiplies. */
   const double source_bytes = (double)(p->chunks * t->chunk_bytes),
                sums_bytes = (double)(t->planes * p->sums_plane);
-  if (source_bytes + sums_bytes > 0.6 * l2)
-    range += (source_bytes > 8 * MIB ? 2 : 0.25) * far_cycles(source_bytes + sums_bytes);
+  if (source_bytes + sums_bytes > c->winograd.l2_fill * l2)
+    range += (source_bytes > NEAR_BYTES ? c->copy.distant_factor : c->winograd.far_share) *
+             far_cycles(source_bytes + sums_bytes);
   const double revisited = sums_bytes + (p->in_task ? (double)p->filter_chunk : 0);
-  if (revisited > 0.6 * l2) range += 0.75 * far_cycles(revisited) * (double)p->chunks;
+  if (revisited > c->winograd.l2_fill * l2)
+    range += c->winograd.revisited_share * far_cycles(revisited) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
                ranges = (double)j->outputs / (double)columns;
   double cycles = blocks * ((double)j->groups * (source_cycles(j, t, j->inputs) + ranges * range) +
                             output_cycles(j, block_pixels(t)));
   if (p->in_task) cycles += (double)t->blocks.total * filter_cycles(p);
   else if (filter_bytes(p) > l2 / 2)
-    cycles += (b.count < 12 || filter_bytes(p) > 16 * MIB ? 0.7 : 0.15) * (double)t->blocks.total *
-              far_cycles(filter_bytes(p));
+    cycles += (b.count < 12 || filter_bytes(p) > 2 * NEAR_BYTES ? c->winograd.exposed_filter_share
+                                                                : c->winograd.far_filter_share) *
+              (double)t->blocks.total * far_cycles(filter_bytes(p));
   return cycles;
 }
 
 static int64_t task_count(const winograd_plan *p) {
-  return p->tiling.blocks.total * (p->base.job.matrix_columns ? 1 : p->columns.total);
+  return output_tasks(&p->base.job, p->tiling.blocks.total, p->columns.total);
 }
 
 static bool needs_smaller_tasks(const winograd_plan *p) {
@@ -110,7 +116,7 @@ static const char *prepare(plan *base) {
   winograd_plan *p = (winograd_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;
-  if (j->matrix_columns && j->axes[AXIS_H].dilation * j->axes[AXIS_W].dilation > 1)
+  if (j->output->takes_whole_pixels && j->axes[AXIS_H].dilation * j->axes[AXIS_W].dilation > 1)
     return "a matrix needs blocks without gaps, and dilation leaves some";
   const int64_t panel = value[VECTORS] * j->vectors->lanes, parts = ceil_div(j->outputs, panel);
   p->panels = (column_grid){j->outputs, panel, parts, j->groups * parts};
@@ -119,21 +125,23 @@ static const char *prepare(plan *base) {
   if (reason) return reason;
   limit_threads(base, task_cycles(p) + (p->in_task ? 0 : filter_cycles(p)));
   for (int64_t tiles = largest_block(&p->tiling).count; tiles > 1 && needs_smaller_tasks(p);) {
-    const bool only_unbalanced = base->thread_bytes <= thread_budget(base) && !j->matrix_columns;
+    const bool only_unbalanced =
+        base->thread_bytes <= thread_budget(base) && !j->output->takes_whole_pixels;
     if (only_unbalanced && p->columns.size > panel) lay_out(p, tiles, p->columns.size / 2);
     else if (only_unbalanced && tiles < 12) break;
     else lay_out(p, tiles /= 2, p->columns.size);
   }
 
   p->screen = tile_screen_of(j, &p->tiling, entries_together(&p->tiling) * p->tiling.chunk);
+  base->order =
+      (sum_order){{p->tiling.chunk, p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
   base->packing_key = (packing_key){{-1, j->sum_type, panel, j->flipped, j->groups, p->tiling.chunk,
                                      p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
   if (!p->in_task && p->tiling.blocks.total)
     add_stage(base, winograd_pack_task, p->panels.total * p->chunks, UNLESS_PACKED,
               filter_cycles(p));
-  add_stage(base, winograd_matrix_task, output_matrix_panels(j, &p->output), ALWAYS, 0);
-  add_stage(base, j->matrix_columns ? winograd_fused_task : winograd_range_task, task_count(p),
-            ALWAYS, task_cycles(p));
+  output_add_stages(base);
+  add_stage(base, winograd_task, task_count(p), ALWAYS, task_cycles(p));
   return NULL;
 }
 

@@ -152,7 +152,9 @@ static job without_unused_source(const job *j) {
 }
 
 tile_source open_patches(worker *w, side which, const patches *p, char *data, int64_t pitch) {
-  const job used = without_unused_source(&w->plan->job), *j = &used;
+  const job *j = &w->plan->job;
+  job used;
+  if (which == SOURCE) used = without_unused_source(j), j = &used;
   const view *tensor = which == SOURCE ? &w->operands->source : &w->operands->target;
   const bool in_place = reads_in_place(j, tensor, p->region.count[AXIS_C]);
   tile_source s = {
@@ -320,8 +322,10 @@ int64_t entry_offset(const job *j, const tiling *t, const tile_block *b, int64_t
 double transform_cycles(const job *j, const tiling *t, int64_t channels) {
   const bool stays_in_registers =
       t->planes == 36 && t->axes[AXIS_H].taps * t->axes[AXIS_W].taps == 9;
-  const double vector = vector_cycles(j) * t->planes * (stays_in_registers ? 6 : 8) + 10;
-  return 30 + (double)ceil_div(channels, j->vectors->lanes) * vector;
+  const core_costs *c = costs();
+  const double point = stays_in_registers ? c->winograd.point : c->winograd.spilled_point;
+  const double vector = vector_cycles(j) * t->planes * point + c->winograd.vector;
+  return c->winograd.tile + (double)ceil_div(channels, j->vectors->lanes) * vector;
 }
 
 static double patches_cycles(const job *j, const patches *p, side which, int64_t channels) {
@@ -333,7 +337,9 @@ static double patches_cycles(const job *j, const patches *p, side which, int64_t
       .channels = channels,
       .from_planar = j->traits & (which == SOURCE ? SOURCE_PLANAR : TARGET_PLANAR),
       .padded = true};
-  return (double)patch_count(p) * move_cycles(j, patch);
+  const view tensor = typical_view(j, which);
+  return (reads_in_place(j, &tensor, channels) ? costs()->winograd.in_place_share : 1) *
+         (double)patch_count(p) * move_cycles(j, patch);
 }
 
 double target_cycles(const job *j, const tiling *t, int64_t channels) {

@@ -6,7 +6,7 @@
  *       D <- A dy A^T
  *       for each chunk of inputs
  *         M[plane] = V[plane]^T D[plane]     summed over the block's tiles
- *         tile += G^T M G
+ *         sums += G^T M G
  *
  * Going back to taps after every block keeps M small, and lets the split-K nest do the rest. */
 #include "platform/cpu.h"
@@ -19,7 +19,8 @@ typedef struct winograd_plan {
   weight_plan weights;
   tiling tiling;
   int64_t row, gradient_plane, sums_plane; /* bytes of D and M */
-  int64_t source_at, sums_at;
+  int64_t source_at, gradient_at, sums_at;
+  int vectors;
 } winograd_plan;
 
 PLAN_FITS(winograd_plan);
@@ -29,14 +30,14 @@ static const winograd_plan *plan_of(const worker *w) { return (const winograd_pl
 static void transform_gradient(worker *w, const tile_block *b, columns outputs) {
   const winograd_plan *p = plan_of(w);
   const patches all = target_patches(&p->tiling, b, outputs);
-  const tile_source dy = open_patches(w, TARGET, &all, w->scratch + p->weights.input_at, p->row);
+  const tile_source dy = open_patches(w, TARGET, &all, w->scratch + p->sums_at, p->row);
   transform call = transform_of(&p->tiling, TRANSFORM_GRADIENT, outputs.count, p->gradient_plane);
-  call.to = w->scratch + p->weights.gradient_at;
+  call.to = w->scratch + p->gradient_at;
   transform_tiles(&w->plan->job, &p->tiling, b, &dy, b->spans[AXIS_D], (int64_t[2]){0}, call,
                   p->row);
 }
 
-/* `tile` starts at the chunk's first input and the panel's first output. */
+/* `sums` start at the chunk's first input and the panel's first output. */
 static void add_taps(worker *w, int64_t entry, int64_t inputs, int64_t outputs, view sums,
                      bool add) {
   const winograd_plan *p = plan_of(w);
@@ -63,9 +64,9 @@ static void accumulate(worker *w, const weight_work *work) {
   const job *j = &w->plan->job;
   const tiling *t = &p->tiling;
   const tile_block b = block_at(t, work->block);
-  const int64_t inputs = work->taps.count[AXIS_INPUTS], panel = p->weights.column_unit;
+  const int64_t inputs = work->taps.count[AXIS_INPUTS], panel = p->weights.cut.column_unit;
   transform_source(w, t, &b, source_channels(j, work->outputs, &work->taps),
-                   w->scratch + p->weights.input_at, w->scratch + p->source_at, NULL);
+                   w->scratch + p->sums_at, w->scratch + p->source_at, NULL);
   product call = {.batch = &(offset_pair){0, 0},
                   .count = 1,
                   .depth = b.count,
@@ -73,7 +74,7 @@ static void accumulate(worker *w, const weight_work *work) {
                   .a_step = t->pitch,
                   .b_step = p->row,
                   .c_row = p->row,
-                  .vectors = p->weights.vectors,
+                  .vectors = p->vectors,
                   .ahead = &w->ahead};
   for (int64_t column = 0; column < work->outputs.count; column += panel) {
     const int64_t outputs = min64(work->outputs.count - column, panel);
@@ -88,7 +89,7 @@ static void accumulate(worker *w, const weight_work *work) {
                              entry_offset(j, t, &b, entry);
         for (int plane = 0; plane < t->planes; plane++) {
           call.a = source + plane * t->plane_bytes;
-          call.b = w->scratch + p->weights.gradient_at + plane * p->gradient_plane;
+          call.b = w->scratch + p->gradient_at + plane * p->gradient_plane;
           call.c = w->scratch + p->sums_at + plane * p->sums_plane;
           j->vectors->gemm->multiply(&call);
         }
@@ -113,19 +114,19 @@ static double cycles(const weight_plan *weights) {
   const job *j = &weights->base.job;
   const tiling *t = &p->tiling;
   const tile_block b = largest_block(t);
-  const int64_t inputs = weights->chunks.size[AXIS_INPUTS],
-                outputs = min64(weights->column_unit, weights->columns.size);
-  const double transform = transform_cycles(j, t, outputs);
+  const int64_t inputs = weights->cut.chunks.size[AXIS_INPUTS],
+                outputs = min64(weights->cut.column_unit, weights->cut.columns.size);
+  const double transform = costs()->winograd.gradient_factor * transform_cycles(j, t, outputs);
   const double products =
-      t->planes * gemm_cycles(j, j->vectors->gemm, weights->vectors,
+      t->planes * gemm_cycles(j, j->vectors->gemm, p->vectors,
                               (call_size){t->chunk, outputs, 1, b.count, false});
-  double panel = target_cycles(j, t, outputs) + 0.8 * (double)b.count * transform;
-  panel += (double)(t->entries * inputs) * (products / (double)t->chunk + 0.8 * transform);
+  double panel = target_cycles(j, t, outputs) + (double)b.count * transform;
+  panel += (double)(t->entries * inputs) * (products / (double)t->chunk + transform);
   const double source_bytes = (double)(ceil_div(inputs, t->chunk) * t->chunk_bytes);
   if (source_bytes + (double)(t->planes * (p->gradient_plane + p->sums_plane)) >
-      0.75 * (double)this_cpu()->l2_bytes)
-    panel += 0.25 * far_cycles(source_bytes);
-  return source_cycles(j, t, inputs) + (double)weights->columns.size / (double)outputs * panel;
+      costs()->winograd.gradient_l2_fill * (double)this_cpu()->l2_bytes)
+    panel += costs()->winograd.far_share * far_cycles(source_bytes);
+  return source_cycles(j, t, inputs) + (double)weights->cut.columns.size / (double)outputs * panel;
 }
 
 static void reserve_scratch(weight_plan *weights) {
@@ -133,16 +134,16 @@ static void reserve_scratch(weight_plan *weights) {
   const tiling *t = &p->tiling;
   int64_t *total = &weights->base.thread_bytes;
   p->source_at =
-      reserve(total, ceil_div(weights->chunks.size[AXIS_INPUTS], t->chunk) * t->chunk_bytes);
-  weights->gradient_at = reserve(total, t->planes * p->gradient_plane);
+      reserve(total, ceil_div(weights->cut.chunks.size[AXIS_INPUTS], t->chunk) * t->chunk_bytes);
+  p->gradient_at = reserve(total, t->planes * p->gradient_plane);
   /* Packed inputs borrow M's memory, which is idle while they are in use. */
-  weights->input_at = p->sums_at =
-      reserve(total, max64(t->planes * p->sums_plane,
-                           max64(t->input_bytes, weights->block_pixels * p->row)));
+  p->sums_at = reserve(total, max64(t->planes * p->sums_plane,
+                                    max64(t->input_bytes, weights->cut.block_pixels * p->row)));
 }
 
 static const char *prepare(plan *base) {
-  static const weight_method method = {accumulate, prefetch_tiles, cycles, reserve_scratch};
+  static const weight_method method = {accumulate,      prefetch_tiles, cycles,
+                                       reserve_scratch, false,          true};
   winograd_plan *p = (winograd_plan *)base;
   weight_plan *weights = &p->weights;
   const job *j = &base->job;
@@ -154,14 +155,14 @@ static const char *prepare(plan *base) {
   if (reason) return reason;
   if (taps_of(j) > 4096) return "the filter has too many taps";
   const tile_block b = largest_block(t);
-  weights->method = &method, weights->may_leak = true, weights->vectors = value[VECTORS];
-  weights->column_unit = value[VECTORS] * j->vectors->lanes;
-  weights->columns = column_grid_of(j, false, value[COLUMNS], weights->column_unit);
-  weights->chunks = filter_grid(j, inputs, NO_LIMIT);
-  weights->blocks = t->blocks;
-  weights->block_pixels = block_pixels(t);
-  weights->multiplies_per_weight = t->planes * t->entries * b.count / taps_of(j);
-  p->row = weights->column_unit * size_of(j->sum_type);
+  weights->cut.method = &method, weights->cut.finest_cut = CUT_INPUTS, p->vectors = value[VECTORS];
+  weights->cut.column_unit = value[VECTORS] * j->vectors->lanes;
+  weights->cut.columns = column_grid_of(j, false, value[COLUMNS], weights->cut.column_unit);
+  weights->cut.chunks = filter_grid(j, inputs, NO_LIMIT);
+  weights->cut.blocks = t->blocks;
+  weights->cut.block_pixels = block_pixels(t);
+  weights->cut.multiplies_per_weight = t->planes * t->entries * b.count / taps_of(j);
+  p->row = weights->cut.column_unit * size_of(j->sum_type);
   p->gradient_plane = odd_lines(b.count * p->row), p->sums_plane = odd_lines(t->chunk * p->row);
   return weight_prepare(weights, SPLITS);
 }
@@ -171,7 +172,7 @@ static const char *propose_winograd(const job *j, proposals *list) {
   if (obstacle) return obstacle;
   const int64_t lanes = j->vectors->lanes, size = size_of(j->sum_type);
   /* Going back to taps costs as much as a few tiles do, so blocks are long even where D leaves
-   * L2. Every transform serves a whole side of the tile. */
+   * L2. Every transform serves a whole side of the sums. */
   const int vectors =
       (int)min64(ceil_div(j->outputs, lanes), j->vectors->gemm->rows[4] >= 6 ? 4 : 2);
   int side = 256;

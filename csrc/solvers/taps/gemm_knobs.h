@@ -1,0 +1,32 @@
+/* What the two GEMM solvers, `direct` and `planar`, make of a config. */
+#pragma once
+
+#include "runs.h"
+
+enum { VECTORS, PIXELS, WIDTH, COLUMNS, DEPTH, FLAT, PACK, FOLD };
+
+/* clang-format off */
+#define GEMM_KNOBS                                                                                 \
+  {"vectors", 1, MAX_VECTORS}, {"pixels", 1, 8192}, {"width", 1, 8192}, {"columns", 1, 2048},      \
+  {"depth", 16, MAX_TERMS}, {"flat", 0, 2}, {"pack", PACK_SHARED, PACK_NEVER}
+/* clang-format on */
+
+static inline tap_settings settings_of(const plan *p, const tap_method *method,
+                                       const gemm_kernels *gemm) {
+  const int *value = p->config.value;
+  return (tap_settings){.method = method,
+                        .gemm = gemm,
+                        .vectors = value[VECTORS],
+                        .pixels = value[PIXELS],
+                        .width = value[WIDTH],
+                        .columns = value[COLUMNS],
+                        .depth = value[DEPTH],
+                        .flat = value[FLAT],
+                        .fold = value[FOLD],
+                        .packing = (packing)value[PACK]};
+}
+
+/* The pixels of a block that one kernel call takes. */
+static inline int64_t run_length(const tap_plan *p, const int64_t count[4]) {
+  return volume_from(count, p->layout.run_axis);
+}
