@@ -368,7 +368,7 @@ static void census_case(const vector_kernels *vectors, int64_t rows, int64_t col
                      type = real == PYCONV_FLOAT32 && one_in(3) ? PYCONV_BFLOAT16 : real;
   const plane from = numbers(type, rows, cols, COLUMNS);
   move m = move_between((plane){0}, from, rows, cols);
-  m.to_col = by_column, m.to_row = !by_column;
+  m.from_type = type, m.to_col = by_column, m.to_row = !by_column;
   static census got, exact;
   got = exact = (census){0};
   put(type, at(from, 0, 0), 0), put(type, at(from, rows - 1, cols - 1), 0x1p-20);
@@ -399,6 +399,6 @@ void test_reductions(const char *name, const vector_kernels *vectors) {
     census_case(vectors, between(1, 3), extent + PICK(0, 300), false);
     CHECK(vectors->peak_fma(extent) == (double)extent * vectors->peak_fma(1) &&
               vectors->peak_fma(1) > 0,
-          "burn's count does not grow with its rounds");
+          "the count of FLOPs does not grow with its rounds");
   }
 }
