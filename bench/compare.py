@@ -33,4 +33,9 @@ if __name__ == "__main__":
         metavar="PREFIX",
         help="the folder with oneDNN's include/ and lib/; by default $ONEDNN_PREFIX",
     )
+    parser.add_argument(
+        "--best-call",
+        action="store_true",
+        help="also compare with oneDNN by the fastest of 40 calls",
+    )
     harness.run(parser, main)

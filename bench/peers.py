@@ -16,7 +16,7 @@ from pyconv._core.arguments import PASSES, Pass
 from pyconv._core.dtypes import Array
 from pyconv._core.text import printable
 from pyconv._tune.reference import TOLERANCE, relative_error
-from pyconv._tune.timing import copy_bandwidth, fma_loop
+from pyconv._tune.timing import best_calls, copy_bandwidth, fma_loop
 from pyconv._tune.workload import Workload
 
 PEERS = ("torch-nhwc", "torch-nchw", "onednn", "limit", "jax")
@@ -94,7 +94,10 @@ class Peers:
         ours = workload.handle(pass_, **self.args.how)
         self._check("oneDNN", row, pass_, ours(), theirs.result())
         times = versus(ours, theirs.run, self.args.budget)
-        return {"oneDNN": dataclasses.replace(times, note=theirs.implementation)}
+        columns = {"oneDNN": dataclasses.replace(times, note=theirs.implementation)}
+        if self.args.best_call:
+            columns["by best call"] = Times(*best_calls([ours, theirs.run]))
+        return columns
 
     def jax(self, row: Row, workload: Workload, pass_: Pass) -> dict[str, Times]:
         """pyconv.jax against jax.lax: each is a compiled program, which XLA runs."""

@@ -40,6 +40,18 @@ def medians(
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def best_calls(calls: Sequence[Timed], turns: int = 8, in_a_turn: int = 5) -> list[float]:
+    """The seconds of each call's fastest run, which is near what a quiet machine would show.
+
+    The calls take turns, and each turn starts with a run that warms the caches.
+    """
+    rounds = [
+        [min([seconds_of(call) for _ in range(1 + in_a_turn)][1:]) for call in calls]
+        for _ in range(turns)
+    ]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def fma_loop(isa: str, dtype: DType, threads: int) -> Callable[[], float]:
     """A bare multiply-add loop that returns its FLOPs: in float32, unless `dtype` is float64."""
     return functools.partial(_native.peak_fma, isa, dtype, threads, _FMA_ROUNDS)

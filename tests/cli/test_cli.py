@@ -10,6 +10,7 @@ from support import PASSES, run_python
 
 import pyconv
 from pyconv._cli import main
+from pyconv._cli.bench_report import verdict
 from pyconv._cli.comparison import Comparison, Record, Times
 from pyconv._cli.suite import read_suite
 from pyconv._tune import workload
@@ -57,15 +58,38 @@ def test_bench_runs_each_isa(cli, suite, tuning_path):
 def test_bench_table_without_pytorch(cli, suite, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     text = cli("bench", suite, "--budget", 0, "--rows", "uneven")
-    assert text.count("uneven[b]") == 3
+    (line,) = (each for each in text.splitlines() if "uneven[b]" in each)
+    row = read_suite(suite)[0]
+    assert "x".join(map(str, (row.n, row.c, *row.input))) in line
+    assert f" {row.count} " in line
+    assert row.dtype in line
     assert "of peak" in text
     assert "wide" not in text
     assert "PyTorch" not in text
 
 
 def test_bench_table_with_pytorch(cli, suite):
-    pytest.importorskip("torch", reason="PyTorch is not installed")
-    assert "PyTorch" in cli("bench", suite, "--budget", 0, "--threads", 1)
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    text = cli("bench", suite, "--budget", 0, "--threads", 1)
+    assert f"PyTorch {torch.__version__.partition('+')[0]}" in text
+    assert "of 6 timings" in text
+
+
+def test_bench_ends_with_the_isas_side_by_side(cli, suite):
+    lines = cli("bench", suite, "--budget", 0, "--no-torch", "--isa", "all").splitlines()
+    headers = [line.split()[2:] for line in lines if line.split()[:2] == ["suite", "figure"]]
+    isas = pyconv.available_isas()
+    assert headers == [isas] * (len(isas) > 1)
+
+
+@pytest.mark.parametrize(("slowdown", "warns"), [(1.1, False), (2, True)])
+def test_bench_warns_when_the_peak_moves(suite, slowdown, warns):
+    row = read_suite(suite)[0]
+    at_peak = [row.flops / 100e9 * each for each in (1, 1, slowdown)]
+    times = [{"of peak": Times(1, each)} for each in at_peak]
+    text = " ".join(verdict(Comparison("s", [*map(Record, [row] * 3, PASSES, times)])))
+    assert "measured 100 GFLOP/s" in text
+    assert ("Warning" in text) == warns
 
 
 @pytest.mark.parametrize(("name", "total"), [("network", (3 * 4 + 2) / (3 + 2)), ("grouped", 2)])
