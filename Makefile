@@ -36,11 +36,16 @@ $(BUILD)/%.o: %.c csrc/flags.mk $(BUILD)/settings
 	@mkdir -p $(@D)
 	$(CC) $(flags) $(OPTIONAL) -fPIC -Iinclude -Icsrc $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
 
+# A benchmark that stands in for the scheduler.
+MANY_CORES := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bench/many_cores/*.c) tests/c/rows.c)
+$(BUILD)/many_cores: $(MANY_CORES) $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--wrap=schedule_work -o $@ $^ $(LIBRARIES)
+
 install: $(BUILD)/libpyconv.so
 	install -d $(DESTDIR)$(PREFIX)/lib $(DESTDIR)$(PREFIX)/include
 	install $< $(DESTDIR)$(PREFIX)/lib
 	install -m 644 include/pyconv.h $(DESTDIR)$(PREFIX)/include
 
--include $(OBJECTS:.o=.d) tests/c/rules.mk
+-include $(OBJECTS:.o=.d) $(MANY_CORES:.o=.d) tests/c/rules.mk
 
 .PHONY: install FORCE

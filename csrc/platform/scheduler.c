@@ -77,15 +77,14 @@ static void report(schedule *s, int stage, int64_t finished) {
 /* Returns the number of tasks that this worker ran. */
 static int64_t drain(schedule *s, int stage, int worker, const duties *d) {
   const int takers = s->takers[stage];
-  const int64_t share = s->tasks[stage] / takers, extra = s->tasks[stage] % takers;
   int64_t finished = 0;
   for (int i = 0; i < takers; i++) {
     const int owner = (worker + i) % takers;
-    const int64_t first = owner * share + min64(owner, extra), count = share + (owner < extra);
+    const task_range own = own_tasks(s->tasks[stage], takers, owner);
     _Atomic int64_t *claimed = &s->claimed[stage * s->workers + owner].value;
-    for (int64_t task; *claimed < count && (task = atomic_fetch_add(claimed, 1)) < count;
+    for (int64_t task; *claimed < own.count && (task = atomic_fetch_add(claimed, 1)) < own.count;
          finished++) {
-      d->run(d->context, stage, first + task);
+      d->run(d->context, stage, own.first + task);
     }
   }
   return finished;

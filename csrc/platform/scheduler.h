@@ -33,6 +33,16 @@ typedef struct schedule {
   pthread_cond_t progress;
 } schedule;
 
+typedef struct task_range {
+  int64_t first, count;
+} task_range;
+
+/* Those of a stage's tasks that a worker starts with. */
+static inline task_range own_tasks(int64_t tasks, int takers, int worker) {
+  const int64_t share = tasks / takers, extra = tasks % takers;
+  return (task_range){worker * share + min64(worker, extra), share + (worker < extra)};
+}
+
 /* `claimed` has room for MAX_STAGES * workers counters. */
 void schedule_start(schedule *s, int workers, counter *claimed);
 
