@@ -2,15 +2,16 @@
 
 #include "platform/status.h"
 
-extern const solver direct_taps, planar_taps, lanewise_taps, rowwise_taps, dotwise_taps,
-    winograd_taps, direct_weights, lanewise_weights, rowwise_weights, winograd_weights, bias_sums;
+extern const solver direct_taps, planar_taps, lanewise_taps, planewise_taps, rowwise_taps,
+    dotwise_taps, winograd_taps, direct_weights, lanewise_weights, planewise_weights,
+    rowwise_weights, winograd_weights, bias_sums;
 
-static const solver *const solvers[] = {&direct_taps,      &planar_taps,      &lanewise_taps,
-                                        &rowwise_taps,     &dotwise_taps,     &winograd_taps,
-                                        &direct_weights,   &lanewise_weights, &rowwise_weights,
-                                        &winograd_weights, &bias_sums};
+static const solver *const solvers[] = {
+    &direct_taps,     &planar_taps,      &lanewise_taps,  &planewise_taps,   &rowwise_taps,
+    &dotwise_taps,    &winograd_taps,    &direct_weights, &lanewise_weights, &planewise_weights,
+    &rowwise_weights, &winograd_weights, &bias_sums};
 
-#define SOLVER_NAMES "direct, planar, lanewise, rowwise, dotwise and winograd"
+#define SOLVER_NAMES "direct, planar, lanewise, planewise, rowwise, dotwise and winograd"
 
 const solver *solver_at(int row) { return row < COUNT_OF(solvers) ? solvers[row] : NULL; }
 

@@ -125,6 +125,46 @@ typedef struct lane_product {
 
 #define WHOLE_WINDOW .window_start = -((int64_t)1 << 61), .window_bytes = (int64_t)1 << 62
 
+/* Rows and columns of pixels, whose channels are adjacent. */
+typedef struct patch {
+  char *data;
+  int64_t size[2], stride[2];
+} patch;
+
+enum { RUN_SUMS = 7, MOST_RUNS = 4, CORRELATION_SUMS = 14 }; /* the register tiles' limits */
+enum { MAX_CORRELATION_STEP = 2, CORRELATION_SLACK = RUN_SUMS * MAX_CORRELATION_STEP };
+
+/* Each channel's plane of A correlated with its plane of B. For both axes at once,
+ *
+ *   C[i] (+)= sum over p, row by row, of A[i * c_step + p * b_step - padding] * B[p]
+ *
+ * with zeros around A. That is a depthwise layer where B is the filter, and its gradient where C
+ * is. */
+typedef struct correlation {
+  patch a, b, c;
+  int64_t channels;
+  int64_t c_step[2], b_step[2]; /* c_step[1] is at most MAX_CORRELATION_STEP */
+  int64_t padding[2];           /* A ends within what C and B span */
+  bool add;
+  const register_epilogue *epilogue; /* optional, where C is not added to */
+  lookahead *ahead;                  /* optional */
+  char *buffer; /* a vector for each pixel of B and of that span, and CORRELATION_SLACK more */
+} correlation;
+
+static inline int64_t correlation_span(const correlation *c, int axis) {
+  return (c->c.size[axis] - 1) * c->c_step[axis] + (c->b.size[axis] - 1) * c->b_step[axis] + 1;
+}
+
+/* How the kernel cuts C's rows into runs, and those into register tiles. */
+typedef struct correlation_runs {
+  int64_t width, count, in_a_tile;
+} correlation_runs;
+
+static inline correlation_runs correlation_runs_of(const int64_t size[2]) {
+  const int64_t across = ceil_div(size[1], RUN_SUMS), width = ceil_div(size[1], across);
+  return (correlation_runs){width, size[0] * across, min64(CORRELATION_SUMS / width, MOST_RUNS)};
+}
+
 /* ---- Winograd ----------------------------------------------------------- */
 
 enum { MAX_POINTS = 6 };
@@ -220,6 +260,7 @@ typedef struct vector_kernels {
   void (*stencil)(const lane_product *);
   /* For few rows and long sums. Their order depends on m and on the lines. */
   void (*depthwise_weights)(const lane_product *);
+  void (*correlate)(const correlation *);
   void (*transform)(const transform *);
   /* Along one axis: how much the square of a tile's pixel adds to that of an output's rounding
    * error, by output and pixel, for a filter of norm 1 and in units of one rounding. */

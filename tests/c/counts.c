@@ -8,7 +8,7 @@
 #include "trial.h"
 
 #ifdef BUILT_avx512
-extern const vector_kernels avx512_f32_vectors, avx512_f64_vectors;
+extern const vector_kernels avx512_f32_vectors, avx512_f64_vectors, generic_f32_vectors;
 
 static const double least_useful = 0.8, most_loads = 1.25;
 
@@ -34,6 +34,8 @@ static void count_depthwise(const lane_product *call, bool broadcast) {
 static void skip_epilogue(const epilogue_call *f) { (void)f; }
 static void skip_total(const move *m, double *totals) { (void)m, (void)totals; }
 static void skip_transform(const transform *t) { (void)t; }
+static void skip_measure(const move *m, magnitude *pixels) { (void)m, (void)pixels; }
+static void skip_census(const move *m, int64_t first, census *c) { (void)m, (void)first, (void)c; }
 static bool skip_all_finite(const move *m) { return m; }
 
 static const isa *counting_isa(void) {
@@ -55,6 +57,8 @@ static const isa *counting_isa(void) {
   vectors[0].transform = skip_transform;
   vectors[0].depthwise_weights = vectors[0].stencil = count_depthwise_weights,
   vectors[0].total = skip_total;
+  vectors[0].measure = skip_measure, vectors[0].count_weights = skip_census;
+  vectors[0].leakage = generic_f32_vectors.leakage;
   vectors[0].all_finite = skip_all_finite, vectors[1].vnni_transpose = count_move;
   return &counting;
 }

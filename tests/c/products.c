@@ -304,6 +304,57 @@ static void bypass_case(const vector_kernels *vectors, int64_t m) {
   CHECK(!memcmp(results[0], results[1], (size_t)(m * row)), "C differs from the usual stores");
 }
 
+static patch patch_of(pyconv_dtype type, int64_t rows, int64_t columns, int64_t channels,
+                      operand *o) {
+  const int64_t size = size_of(type), pixel = (channels + PICK(0, 1, 70)) * size,
+                row = columns * pixel + size;
+  *o = operand_of(type, max64(rows - 1, 0) * row + max64(columns - 1, 0) * pixel + channels * size);
+  return (patch){o->memory, {rows, columns}, {row, pixel}};
+}
+
+static int value_in(const patch *p, const operand *o, int64_t row, int64_t column,
+                    int64_t channel) {
+  if (row < 0 || row >= p->size[0] || column < 0 || column >= p->size[1]) return 0;
+  return o->values[(row * p->stride[0] + column * p->stride[1]) / o->size + channel];
+}
+
+static void correlation_case(const vector_kernels *vectors, int64_t rows, int64_t columns) {
+  const pyconv_dtype type = vectors->gemm->type;
+  const int64_t size = size_of(type), n = PICK(between(1, 2 * vectors->lanes), vectors->lanes);
+  operand a, b, c;
+  correlation call = {.b = patch_of(type, between(1, 3), between(1, 4), n, &b),
+                      .c = patch_of(type, rows, columns, n, &c),
+                      .channels = n,
+                      .c_step = {between(1, 3), between(1, MAX_CORRELATION_STEP)},
+                      .b_step = {between(1, 3), between(1, 3)},
+                      .add = one_in(3)};
+  int64_t extent[2];
+  for (int i = 0; i < 2; i++) {
+    const int64_t span = correlation_span(&call, i);
+    call.padding[i] = between(0, min64(span, 3)),
+    extent[i] = max64(span - call.padding[i] - between(0, 3), 0);
+  }
+  call.a = patch_of(type, extent[0], extent[1], n, &a);
+  const int64_t pixels =
+      correlation_span(&call, 0) * correlation_span(&call, 1) + call.b.size[0] * call.b.size[1];
+  call.buffer = guarded((pixels + CORRELATION_SLACK) * vectors->lanes * size, NAN_BYTE);
+  vectors->correlate(&call);
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < rows * columns * n; i++) {
+    const int64_t row = i / n / columns, column = i / n % columns, channel = i % n;
+    int sum = call.add * value_in(&call.c, &c, row, column, channel);
+    for (int64_t p = 0; p < call.b.size[0]; p++) {
+      for (int64_t q = 0; q < call.b.size[1]; q++)
+        sum += value_in(&call.b, &b, p, q, channel) *
+               value_in(&call.a, &a, row * call.c_step[0] + p * call.b_step[0] - call.padding[0],
+                        column * call.c_step[1] + q * call.b_step[1] - call.padding[1], channel);
+    }
+    wrong += sum != get(type, c.memory + row * call.c.stride[0] + column * call.c.stride[1] +
+                                  channel * size);
+  }
+  CHECK(!wrong, "%" PRId64 " elements of C differ from the scalar correlation", wrong);
+}
+
 void test_depthwise(const char *name, const vector_kernels *vectors) {
   const int64_t lanes = vectors->lanes, turns = max64(lanes, 8);
   uint64_t seed = 0;
@@ -311,6 +362,11 @@ void test_depthwise(const char *name, const vector_kernels *vectors) {
     begin_case(seed++);
     describe("%s depthwise past the caches, %" PRId64 " rows", name, m);
     bypass_case(vectors, m);
+  }
+  for (int64_t shape = 0; shape < 5 * 16; shape++) {
+    begin_case(seed++);
+    describe("%s correlation, shape %" PRId64, name, shape);
+    for (int turn = 0; turn < 3; turn++) correlation_case(vectors, shape % 5 + 1, shape / 5 + 1);
   }
   for (depthwise_kind kind = VECTOR; kind < DEPTHWISE_KINDS; kind++) {
     const bool takes_groups = kind == VECTOR || kind == LONG;

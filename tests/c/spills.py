@@ -11,7 +11,9 @@ import subprocess
 import sys
 from collections import defaultdict
 
-FUNCTION = re.compile(r"^\w+ <((?:brgemm|depthwise)_tile_.*)>:\n((?:.+\n)+)", re.MULTILINE)
+FUNCTION = re.compile(
+    r"^\w+ <((?:brgemm|depthwise|correlate)_tile_.*)>:\n((?:.+\n)+)", re.MULTILINE
+)
 INSTRUCTION = re.compile(r"^ *(\w+):\t(.*)$", re.MULTILINE)
 JUMP = re.compile(r"j\w+ +([0-9a-f]+) ")
 MULTIPLY = re.compile(r"vfmadd|vdpbf16ps")

@@ -1,6 +1,7 @@
 /* Fills a vector_kernels table. Include a vector header first. */
 #pragma once
 
+#include "kernels/depthwise/correlate.h"
 #include "kernels/depthwise/depthwise.h"
 #include "kernels/depthwise/depthwise_weights.h"
 #include "kernels/depthwise/stencil.h"
@@ -20,6 +21,7 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
    .depthwise = depthwise,                                                                         \
    .stencil = stencil,                                                                             \
    .depthwise_weights = depthwise_weights,                                                         \
+   .correlate = correlate,                                                                         \
    .transform = transform_tile,                                                                    \
    .leakage = leakage,                                                                             \
    .measure = measure,                                                                             \

@@ -27,9 +27,10 @@ static input_axis axis_of(const tap_axis *a, input_mode mode, int64_t first_q, i
 }
 
 static bool mode_serves(const input_layout *layout, const tap_axis *a, int axis, input_mode mode) {
+  if (layout->demand == DENSE_ONLY) return mode == INPUT_DENSE;
   if (mode == INPUT_BY_TAP) return true;
   if (axis > layout->run_axis) return false;
-  if (mode == INPUT_BY_RESIDUE) return !layout->even_taps;
+  if (mode == INPUT_BY_RESIDUE) return layout->demand == ANY_MODE;
   const bool lone_row = axis == AXIS_W && !layout->planar;
   return a->step == 1 || axis < layout->run_axis || lone_row;
 }

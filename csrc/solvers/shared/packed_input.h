@@ -16,12 +16,15 @@
 
 typedef enum input_mode { INPUT_DENSE, INPUT_BY_RESIDUE, INPUT_BY_TAP } input_mode;
 
+/* What a kernel needs of the modes: nothing, evenly strided taps, or the source as it is. */
+typedef enum input_demand { ANY_MODE, EVEN_TAPS, DENSE_ONLY } input_demand;
+
 typedef struct input_layout {
   pyconv_dtype type;
   bool planar;  /* each channel is a plane of pixels; otherwise each pixel is a line of channels */
   int run_axis; /* the pixels from this axis to w are evenly strided: one kernel call's worth */
   bool pads_itself; /* the kernel skips rows of padding, takes a window along w, and masks lanes */
-  bool even_taps;   /* the taps of each axis must be evenly strided */
+  input_demand demand;
   input_mode mode[4];
 } input_layout;
 

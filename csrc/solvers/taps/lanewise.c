@@ -110,7 +110,7 @@ static const char *prepare_lanewise(plan *p) {
                       .columns = value[COLUMNS],
                       .depth = MAX_TERMS,
                       .pads_itself = true,
-                      .even_taps = fits_stencil(&p->job)});
+                      .demand = fits_stencil(&p->job) ? EVEN_TAPS : ANY_MODE});
 }
 
 const solver lanewise_taps = {

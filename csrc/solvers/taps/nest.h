@@ -50,6 +50,7 @@ typedef struct tap_method {
   void (*multiply)(worker *, const tap_work *);
   /* Of `multiply` on the largest block and range, for a chunk of this many taps. */
   double (*cycles)(const tap_plan *, const int64_t taps[4]);
+  int64_t (*buffer_bytes)(const tap_plan *); /* optional: scratch for the kernel */
 } tap_method;
 
 typedef enum packing { PACK_SHARED, PACK_IN_TASK, PACK_NEVER } packing;
@@ -61,9 +62,10 @@ typedef struct tap_settings {
   int vectors;
   int64_t panel; /* columns packed side by side */
   int64_t pixels, width, columns, depth;
-  int flat;                    /* see run_axis_of */
-  bool fold;                   /* phases along w become columns */
-  bool pads_itself, even_taps; /* see input_layout */
+  int flat;         /* see run_axis_of */
+  bool fold;        /* phases along w become columns */
+  bool pads_itself; /* see input_layout */
+  input_demand demand;
   packing packing;
 } tap_settings;
 
@@ -81,7 +83,7 @@ struct tap_plan {
   bool fetches_filter; /* tasks read a large filter where the user keeps it */
   bool trims_rows;     /* each tap along w is a call of its own, without the pixels that it pads */
   int64_t input_bytes, chunk_bytes;
-  int64_t input_at, weights_at, sums_at, offsets_at, batch_at;
+  int64_t input_at, weights_at, sums_at, offsets_at, batch_at, buffer_at;
 };
 
 PLAN_FITS(tap_plan);

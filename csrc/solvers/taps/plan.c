@@ -177,6 +177,8 @@ static void reserve_scratch(tap_plan *p) {
   const int64_t listed = s->method->lists_inputs ? inputs : 1;
   p->offsets_at = reserve(&base->thread_bytes, (listed + taps + 2) * (int64_t)sizeof(offset_pair));
   p->batch_at = reserve(&base->thread_bytes, listed * taps * (int64_t)sizeof(offset_pair));
+  if (s->method->buffer_bytes)
+    p->buffer_at = reserve(&base->thread_bytes, s->method->buffer_bytes(p));
   output_reserve(base, summed_pixels(p), p->columns.size);
   prefetch_plan(base, s->method->spans_groups);
   p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
@@ -208,7 +210,7 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
                              .planar = settings->method->planar,
                              .run_axis = run_axis_of(j, settings->flat),
                              .pads_itself = settings->pads_itself,
-                             .even_taps = settings->even_taps};
+                             .demand = settings->demand};
   cut_columns(p, settings->columns);
   cut_chunks(p);
   count_phases(p);

@@ -157,7 +157,7 @@ static void accumulate(worker *w, const weight_work *work) {
   if (!reads_gradient_in_place(p, &w->operands->target, &part, &g))
     pack_gradient(w, &part, !swaps, &g);
   const merged_taps merged = merged_taps_of(p, &s, taps);
-  offset_pair *batch = (offset_pair *)(w->scratch + p->pixels.batch_at);
+  offset_pair *batch = (offset_pair *)(w->scratch + p->pixels.kernel_at);
   product rows = {.batch = batch,
                   .m = merged.count * taps->count[AXIS_INPUTS],
                   .depth = g.depth / gemm->per_lane,
@@ -224,7 +224,7 @@ static void reserve_scratch(weight_plan *nest) {
   const int64_t runs = gradient_panels_of(p, nest->cut.blocks.size).runs;
   p->input_at = reserve(&nest->base.thread_bytes, largest_input(p).bytes);
   reserve_gradient(p);
-  p->batch_at = reserve(&nest->base.thread_bytes, runs * (int64_t)sizeof(offset_pair));
+  p->kernel_at = reserve(&nest->base.thread_bytes, runs * (int64_t)sizeof(offset_pair));
 }
 
 /* Under this many inputs, one tap is too short for a register tile to use its rows well. */

@@ -25,18 +25,6 @@ static bool reads_source_in_place(const pixel_plan *p, const view *x, const pixe
          input_in_place(found, j, x, &p->layout, &work->block, &work->taps, work->inputs);
 }
 
-static view find_gradient(worker *w, const box *block, columns outputs) {
-  const job *j = &w->plan->job;
-  const region r = region_of(block, outputs);
-  const view dy = view_of(w->operands->target, &r);
-  if (reads_in_place(j, &w->operands->target)) return dy;
-  const int64_t size = size_of(j->sum_type);
-  const view copied = pixel_view(w->scratch + pixel_plan_of(w)->gradient_at, j->sum_type, r.count,
-                                 odd_lines(outputs.count * size), size);
-  copy_region(j->isa, &copied, &dy, r.count);
-  return copied;
-}
-
 /* The image rows of a block in which one plane of taps sees more than padding. */
 typedef struct row_list {
   offset_pair *at;   /* a: into the packed input. b: into dy */
@@ -52,7 +40,7 @@ static row_list list_rows(const worker *w, const box *block, const box *taps, in
                           const view *x, const view *dy) {
   const pixel_plan *p = pixel_plan_of(w);
   const tap_axis *axes = p->nest.base.job.axes;
-  row_list rows = {.at = (offset_pair *)(w->scratch + p->batch_at)};
+  row_list rows = {.at = (offset_pair *)(w->scratch + p->kernel_at)};
   rows.present = (uint64_t *)(rows.at + block_rows(p));
   for (int64_t n = 0; n < block->count[AXIS_N]; n++) {
     for (int64_t d = 0; d < block->count[AXIS_D]; d++) {
@@ -101,7 +89,7 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
   const int64_t *sums = work->sums.stride;
   packed_input s;
   if (!reads_source_in_place(p, &w->operands->source, &part, &s)) s = pack_source(w, &part, false);
-  const view dy = find_gradient(w, &block, work->outputs);
+  const view dy = gradient_lines(w, &part, reads_in_place(j, &w->operands->target));
   const lane_groups groups = lane_groups_of(j);
   if (!work->add) clear_region(j->isa, &work->sums, region_of(taps, work->outputs).count);
   lane_product call = {.window_start = s.window_start,
@@ -169,10 +157,8 @@ static void reserve_lanewise(weight_plan *nest) {
   pixel_plan *p = (pixel_plan *)nest;
   int64_t *total = &p->nest.base.thread_bytes;
   p->input_at = reserve(total, largest_input(p).bytes);
-  p->gradient_at =
-      reserve(total, p->nest.cut.block_pixels *
-                         odd_lines(p->nest.cut.columns.size * size_of(p->nest.base.job.sum_type)));
-  p->batch_at = reserve(total, block_rows(p) * (int64_t)(sizeof(offset_pair) + sizeof(uint64_t)));
+  reserve_gradient_lines(p);
+  p->kernel_at = reserve(total, block_rows(p) * (int64_t)(sizeof(offset_pair) + sizeof(uint64_t)));
 }
 
 /* Whole pixels are prefetched in order, which is worth sums that leave L1. */
@@ -216,7 +202,7 @@ static const char *prepare_lanewise(plan *base) {
   const int *value = base->config.value;
   p->nest.cut.method = &method, p->nest.cut.column_unit = lane_groups_of(j).outputs_per_vector;
   p->layout = (input_layout){
-      .type = j->sum_type, .run_axis = AXIS_W, .even_taps = true, .pads_itself = true};
+      .type = j->sum_type, .run_axis = AXIS_W, .demand = EVEN_TAPS, .pads_itself = true};
   cut_filter(p, true, j->inputs, value[COLUMNS]);
   while (p->nest.cut.chunks.size[AXIS_H] > MAX_LINES)
     p->nest.cut.chunks = halve_taps(&p->nest.cut.chunks);

@@ -1,5 +1,7 @@
 #include "pixel_blocks.h"
 
+#include "tensor/copy.h"
+
 enum { INPUT_LIMIT = 640 * KIB, SUMS_LIMIT = 384 * KIB };
 
 void cut_filter(pixel_plan *p, bool spans_groups, int64_t inputs, int64_t columns) {
@@ -47,6 +49,24 @@ packed_input pack_source(worker *w, const pixel_work *work, bool whole_vectors) 
   s.whole_vectors = whole_vectors;
   pack_input(&s, j, w->operands, work->inputs);
   return s;
+}
+
+view gradient_lines(worker *w, const pixel_work *work, bool in_place) {
+  const job *j = &w->plan->job;
+  const region r = region_of(&work->block, work->outputs);
+  const view dy = view_of(w->operands->target, &r);
+  if (in_place) return dy;
+  const int64_t size = size_of(j->sum_type);
+  const view copied = pixel_view(w->scratch + pixel_plan_of(w)->gradient_at, j->sum_type, r.count,
+                                 odd_lines(work->outputs.count * size), size);
+  copy_region(j->isa, &copied, &dy, r.count);
+  return copied;
+}
+
+void reserve_gradient_lines(pixel_plan *p) {
+  plan *base = &p->nest.base;
+  const int64_t line = odd_lines(p->nest.cut.columns.size * size_of(base->job.sum_type));
+  p->gradient_at = reserve(&base->thread_bytes, p->nest.cut.block_pixels * line);
 }
 
 double gradient_copy_cycles(const pixel_plan *p, int64_t width, bool to_planar) {

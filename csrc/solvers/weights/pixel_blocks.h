@@ -7,7 +7,7 @@
 typedef struct pixel_plan {
   weight_plan nest;
   input_layout layout;
-  int64_t input_at, gradient_at, batch_at;
+  int64_t input_at, gradient_at, kernel_at; /* the last for a kernel's batch or buffer */
 } pixel_plan;
 
 static inline const pixel_plan *pixel_plan_of(const worker *w) {
@@ -53,6 +53,11 @@ pixel_work typical_work(const pixel_plan *p);
 
 /* `whole_vectors` is packed_input's. */
 packed_input pack_source(worker *w, const pixel_work *work, bool whole_vectors);
+
+/* A block's dy with adjacent channels: the tensor itself, or a copy in reserve_gradient_lines'
+ * room. */
+view gradient_lines(worker *w, const pixel_work *work, bool in_place);
+void reserve_gradient_lines(pixel_plan *p);
 
 /* Of copying one block's dy, in lines of `width` pixels. */
 double gradient_copy_cycles(const pixel_plan *p, int64_t width, bool to_planar);

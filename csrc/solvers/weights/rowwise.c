@@ -73,7 +73,7 @@ static void accumulate_rowwise(worker *w, const weight_work *work) {
                                     .add = work->add,
                                     .ahead = &w->ahead}};
   product *call = &lanes.product;
-  list_vectors(j, &block, &s.pixels, &dy, (offset_pair *)(w->scratch + p->batch_at), call);
+  list_vectors(j, &block, &s.pixels, &dy, (offset_pair *)(w->scratch + p->kernel_at), call);
   for (int64_t k = 0; k < work->outputs.count; k++) {
     call->b = dy.data + k * dy.stride[AXIS_C];
     for (int64_t input = 0; input < taps->count[AXIS_INPUTS]; input++) {
@@ -128,7 +128,7 @@ static void reserve_rowwise(weight_plan *nest) {
   p->gradient_at =
       reserve(total, p->nest.cut.columns.size *
                          odd_lines(block_vectors(p) * j->vectors->lanes * size_of(j->sum_type)));
-  p->batch_at = reserve(total, block_vectors(p) * (int64_t)sizeof(offset_pair));
+  p->kernel_at = reserve(total, block_vectors(p) * (int64_t)sizeof(offset_pair));
 }
 
 static const char *propose_rowwise(const job *j, proposals *list) {
@@ -154,7 +154,7 @@ static const char *prepare_rowwise(plan *base) {
   const int *value = base->config.value;
   p->nest.cut.method = &method, p->nest.cut.column_unit = 1;
   p->layout =
-      (input_layout){.type = j->sum_type, .planar = true, .run_axis = AXIS_W, .even_taps = true};
+      (input_layout){.type = j->sum_type, .planar = true, .run_axis = AXIS_W, .demand = EVEN_TAPS};
   const bool spans_groups = j->inputs <= MAX_SPANNED_INPUTS;
   p->nest.cut.finest_cut = spans_groups ? CUT_COLUMNS : CUT_INPUTS;
   /* A narrow image fills few lanes of each vector, and so makes more terms of a lane's sum. */
