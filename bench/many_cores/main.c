@@ -4,7 +4,6 @@
  *
  *   make build/many_cores && build/many_cores SUITE.tsv BATCH [--bytes] [--plans] [WORKERS ...] */
 #include <err.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "../../tests/c/rows.h"
@@ -84,7 +83,7 @@ static figures measure(const isa *on, const pyconv_problem *p, pyconv_pass pass)
     f.seconds[i] = r.seconds, f.work[i] = r.work;
     pyconv_plan_info info;
     if (options.plans && !pyconv_explain(c.handle, pass, tensors, &info))
-      printf("%8d threads, %" PRId64 " tasks: %s\n", info.threads, info.tasks, info.config);
+      printf("%8d threads; tasks: %s%s\n", info.threads, r.stages, info.config);
     pyconv_handle_destroy(c.handle);
     if (!options.bytes) continue;
     c.handle = handle_for(counting_isa(on), p, options.workers[i]);

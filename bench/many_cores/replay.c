@@ -3,7 +3,9 @@
 #include "replay.h"
 
 #include <err.h>
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -111,7 +113,11 @@ replay simulate(const call *c, int runs) {
   replay r = {0};
   int most = 1;
   for (int stage = 0; stage < team.stages; stage++) {
-    r.seconds += replay_stage(stage), most = (int)max64(most, team.takers[stage]);
+    const double seconds = replay_stage(stage);
+    const size_t used = strlen(r.stages);
+    snprintf(r.stages + used, sizeof r.stages - used, "%" PRId64 " in %.0f us, ", team.tasks[stage],
+             1e6 * seconds);
+    r.seconds += seconds, most = (int)max64(most, team.takers[stage]);
     for (int64_t task = 0; task < team.tasks[stage]; task++) r.work += team.times[stage][task];
   }
   if (most > 1) r.seconds += start_seconds + team.stages * stage_seconds;

@@ -4,8 +4,9 @@
 #include "platform/common.h"
 
 typedef struct replay {
-  double seconds; /* from start to end */
-  double work;    /* the sum of the tasks' times */
+  double seconds;   /* from start to end */
+  double work;      /* the sum of the tasks' times */
+  char stages[256]; /* the tasks and microseconds of each */
 } replay;
 
 typedef struct call {

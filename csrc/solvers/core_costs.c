@@ -24,8 +24,9 @@
                 .row_factor = 0.9,                                                                 \
                 .lines_factor = 0.8,                                                               \
                 .broadcast_lines_factor = 0.65,                                                    \
-                .plane_move = 2.5,                                                                 \
-                .plane_factor = 0.85,                                                              \
+                .plane_move = 11,                                                                  \
+                .plane_factor = 0.6,                                                               \
+                .roomy_plane_factor = 0.8,                                                         \
                 .unshared_factor = 1.3,                                                            \
                 .many_planes_factor = 1.3,                                                         \
                 .many_outputs_factor = 1.5,                                                        \

@@ -40,8 +40,9 @@ typedef struct core_costs {
     double partial_store;              /* cycles for a part of a vector */
     double stencil_factor, row_factor; /* of the tap kernels */
     double lines_factor, broadcast_lines_factor; /* three lines of taps share each load of dy */
-    double plane_move;          /* vector operations for a pixel that `correlate` packs or stores */
-    double plane_factor;        /* of `correlate`, where the other kernels are short of registers */
+    double plane_move; /* vector operations for a pixel that `correlate` packs or stores */
+    /* Of `correlate`, as the other kernels' estimates run low: with 16 registers, and with 32. */
+    double plane_factor, roomy_plane_factor;
     double unshared_factor;     /* each multiply waits for a load across cache lines */
     double many_planes_factor;  /* the planes of many inputs come from L2 */
     double many_outputs_factor; /* the planes of many outputs leave L1 before they are used */

@@ -138,7 +138,7 @@ static void correlate(const correlation *call) {
   const correlation_runs cut = correlation_runs_of(call->c.size);
   const int64_t runs = cut.count, most_runs = cut.in_a_tile;
   const even_rows split = even_rows_of(runs, most_runs);
-  plane p = {call, correlation_span(call, 1) * VEC_BYTES};
+  plane p = {call, .a_row = correlation_span(call, 1) * VEC_BYTES};
   const int64_t a_bytes = correlation_span(call, 0) * p.a_row + CORRELATION_SLACK * VEC_BYTES;
   const patch packed_b = {call->buffer + a_bytes,
                           {call->b.size[0], call->b.size[1]},

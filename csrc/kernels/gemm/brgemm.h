@@ -234,15 +234,18 @@ static const int tallest_tile[MAX_VECTORS + 1] = {TILE_WIDTHS(TALLEST)};
 static void brgemm(const product *p) {
   const int64_t width = p->vectors * LANES;
   const int64_t tallest = tallest_tile[min64(p->vectors, ceil_div(p->n, LANES))];
-  const int64_t prefetches = p->count * (p->depth / STEPS_PER_PREFETCH);
   even_rows split = even_rows_of(p->m, tallest);
+  const tile_share share =
+      share_for(p->ahead, p->count * (p->depth / STEPS_PER_PREFETCH),
+                (split.height + (split.taller > 0)) * min64(p->vectors, ceil_div(p->n, LANES)) *
+                    p->count * p->depth);
   for (int64_t i = 0, rows; i < p->m; i += rows) {
     rows = next_rows(&split);
     tile_place at = {.a = p->a + i * p->a_row, .b = p->b, .c = p->c + i * p->c_row, .row = i};
     for (int64_t left = p->n; left > 0; left -= width) {
       const int64_t columns = min64(left, width), vectors = (columns + LANES - 1) / LANES;
       at.last_lanes = (int)(columns - (vectors - 1) * LANES);
-      at.ahead = lookahead_take(p->ahead, prefetches, rows * vectors * p->count * p->depth);
+      at.ahead = lookahead_take(p->ahead, share);
       tiles[vectors][rows](p, &at);
       at.b += p->b_panel, at.column += width;
       at.c += width * (int64_t)sizeof(real);

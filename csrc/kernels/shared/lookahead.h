@@ -30,15 +30,29 @@ INLINE void lookahead_burst(lookahead *list, int64_t multiplies) {
     lookahead_fetch(list, (int64_t)(list->pace * (float)multiplies));
 }
 
-/* The share of a tile that has `turns` turns. What it has no turn for comes at once. */
-INLINE prefetcher lookahead_take(lookahead *list, int64_t turns, int64_t multiplies) {
+/* What each of a call's register tiles takes of the list, in fixed point. */
+typedef struct tile_share {
+  int64_t at_once, in_turns, step;
+} tile_share;
+
+/* For tiles of `turns` turns. What they have no turn for comes at once. */
+INLINE tile_share share_for(const lookahead *list, int64_t turns, int64_t multiplies) {
+  if (!list || list->next >= list->end) return (tile_share){0};
+  const int64_t share = min64((int64_t)(list->pace * (float)multiplies) + 1, list->end),
+                in_turns = min64(share, turns << LOOKAHEAD_SHIFT);
+  return (tile_share){share - in_turns, in_turns, turns ? (uint32_t)in_turns / (uint32_t)turns : 0};
+}
+
+/* Only additions, since the tile's first prefetch waits for it. */
+INLINE prefetcher lookahead_take(lookahead *list, tile_share share) {
   static const char *const idle = (const char *)&idle;
-  if (!list || list->next >= list->end) return (prefetcher){&idle, 0, 0};
-  const int64_t share = (int64_t)(list->pace * (float)multiplies) + 1,
-                most = turns << LOOKAHEAD_SHIFT;
-  if (share > most) lookahead_fetch(list, share - most);
-  const int64_t at = list->next, spread = min64(min64(share, most), list->end - at);
-  if (!spread) return (prefetcher){&idle, 0, 0};
-  list->next += spread;
-  return (prefetcher){list->lines, (uint64_t)at, (uint32_t)spread / (uint32_t)turns};
+  if (!(share.at_once | share.in_turns) || list->next >= list->end)
+    return (prefetcher){&idle, 0, 0};
+  if (list->next + share.at_once + share.in_turns >= list->end) {
+    lookahead_fetch(list, list->end);
+    return (prefetcher){&idle, 0, 0};
+  }
+  if (share.at_once) lookahead_fetch(list, share.at_once);
+  list->next += share.in_turns;
+  return (prefetcher){list->lines, (uint64_t)(list->next - share.in_turns), (uint64_t)share.step};
 }

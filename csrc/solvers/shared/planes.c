@@ -18,14 +18,14 @@ const char *planewise_obstacle(const job *j) {
 }
 
 int64_t plane_pixels(const job *j) {
-  return this_cpu()->l1_bytes * 2 / 5 / (j->vectors->lanes * size_of(j->sum_type)) /
+  return this_cpu()->l1_bytes * 4 / 5 / (j->vectors->lanes * size_of(j->sum_type)) /
          source_growth(j);
 }
 
-int plane_columns(const job *j, int64_t pixels) {
-  const int64_t bytes = pixels * source_growth(j) * size_of(j->sum_type),
-                line = CACHE_LINE / size_of(j->sum_type);
-  return (int)clamp64(this_cpu()->l2_bytes / 5 / bytes / line * line, line, 4 * line);
+/* Nothing is kept from one vector to the next but in a copy, which must stay in L2. */
+int plane_columns(const job *j) {
+  if (j->traits & (SOURCE_PLANAR | TARGET_PLANAR) || j->type != j->sum_type) return 32;
+  return j->kind == JOB_TAPS ? 96 : 192;
 }
 
 int64_t plane_width(const job *j, int64_t pixels) {
@@ -74,9 +74,10 @@ double correlation_cycles(const job *j, const correlation *call) {
                sums = (double)(runs.count * runs.width) / tiles;
   const double steps = (double)(call->b.size[0] * call->b.size[1]) * inside_share(&j->axes[AXIS_H]);
   const double moved = (double)(call->a.size[0] * call->a.size[1]) + tiles * sums;
-  const double plane = tiles * (steps * fmax((sums + 1) * unit, c->core.latency) + c->gemm.tile) +
+  const double plane = tiles * (steps * fmax((sums + 1) * unit, c->core.latency) + c->gemm.call) +
                        c->depthwise.plane_move * moved * unit;
-  const double factor =
-      j->vectors->depthwise_rows < CORRELATION_SUMS ? c->depthwise.plane_factor : 1;
+  const double factor = j->vectors->depthwise_rows < CORRELATION_SUMS
+                            ? c->depthwise.plane_factor
+                            : c->depthwise.roomy_plane_factor;
   return c->gemm.call + factor * (double)ceil_div(call->channels, j->vectors->lanes) * plane;
 }

@@ -6,10 +6,9 @@
 
 const char *planewise_obstacle(const job *j);
 
-/* A block whose packed plane stays in L1, about twice as wide as tall, and as many channels as stay
- * in L2. */
+/* Blocks whose packed plane about fills L1, and which are about twice as wide as tall. */
 int64_t plane_pixels(const job *j);
-int plane_columns(const job *j, int64_t pixels);
+int plane_columns(const job *j);
 int64_t plane_width(const job *j, int64_t pixels);
 
 /* Sets a call's A and its padding along one axis, given the source position of its first pixel. */

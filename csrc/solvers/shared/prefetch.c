@@ -3,9 +3,9 @@
 #include "platform/cpu.h"
 #include "tensor/loops.h"
 
-void prefetch_plan(plan *p, bool light) {
+void prefetch_plan(plan *p, prefetch_need need) {
   const int64_t l2 = this_cpu()->l2_bytes;
-  if (tensor_bytes(&p->job) < (double)l2 * (light ? 8 : 1)) return;
+  if (tensor_bytes(&p->job) < (double)(l2 * max64(need, 1))) return;
   /* More than this would push out what the kernel is working on. */
   p->lookahead_lines = min64(l2 / 3 / CACHE_LINE, MAX_LOOKAHEAD_LINES);
   p->lookahead_at = reserve(&p->thread_bytes, (p->lookahead_lines + 1) * (int64_t)sizeof(char *));

@@ -4,9 +4,12 @@
 #include "solvers/region.h"
 #include "solvers/solver.h"
 
-/* Reserves the list, unless the job's tensors are in cache anyway. Where the arithmetic
- * is `light`, listing the lines costs more than fetching them from L3 does. */
-void prefetch_plan(plan *p, bool light);
+/* Where a method's tensors must come from for the list to pay. With little arithmetic for each
+ * line, listing it costs more than fetching it from L3 does. The values are sizes, in L2s. */
+typedef enum prefetch_need { BEYOND_L2 = 0, FAR_BEYOND_L2 = 8, BEYOND_L3 = 32 } prefetch_need;
+
+/* Reserves the list, if the job's tensors are that large. */
+void prefetch_plan(plan *p, prefetch_need need);
 
 /* Whether a filter that tasks read from the user's memory matters more than the next source. */
 bool filter_is_far(const job *j);

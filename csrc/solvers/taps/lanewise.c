@@ -96,6 +96,7 @@ static const char *prepare_lanewise(plan *p) {
   static const tap_method method = {.spans_groups = true,
                                     .prefetches_rows = true,
                                     .epilogue = EPILOGUE_IN_PLACE,
+                                    .prefetch = FAR_BEYOND_L2,
                                     .multiply = multiply_lanewise,
                                     .cycles = lanewise_cycles};
   const int *value = p->config.value;

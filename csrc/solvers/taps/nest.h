@@ -46,6 +46,7 @@ typedef struct tap_method {
   bool may_trim;        /* see trims_rows */
   bool lists_inputs;    /* in the batch, where a GEMM takes them as its depth */
   epilogue_skill epilogue;
+  prefetch_need prefetch;
 
   void (*multiply)(worker *, const tap_work *);
   /* Of `multiply` on the largest block and range, for a chunk of this many taps. */

@@ -106,20 +106,27 @@ static int64_t task_count(const tap_plan *p) {
   return output_tasks(&p->base.job, p->blocks.total, p->columns.total * volume_of(p->phases));
 }
 
+/* Those that multiply: a phase without taps only writes zeros. */
+static int64_t busy_tasks(const tap_plan *p) {
+  int64_t phases = 1;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
+    phases *= min64(p->phases[axis], p->base.job.axes[axis].taps);
+  return output_tasks(&p->base.job, p->blocks.total, p->columns.total * phases);
+}
+
 /* Smaller blocks mean more halo and more passes over the filter; fewer columns mean
  * that more threads gather each packed input. Give up the cheaper first. */
 static void share_among_threads(tap_plan *p) {
   const int threads = p->base.threads;
   const bool can_cut_columns = p->fold == 1 && !p->base.job.output->takes_whole_pixels;
   int64_t pixels = volume_of(p->blocks.size);
-  while (p->blocks.total && task_count(p) < 16 * threads &&
-         !(task_count(p) >= 4 * threads && balances(task_count(p), threads)) && threads > 1) {
+  for (int64_t tasks; threads > 1 && (tasks = busy_tasks(p)) && tasks < 16 * threads;) {
+    if (tasks >= 4 * threads && balances(tasks, threads)) return;
     const bool packs = p->settings.packing == PACK_IN_TASK; /* once for each block */
     const bool cheap_pixels = pixels >= 256 && !packs, cheap_to_repeat = pixels >= 256 || !packs;
     if (can_cut_columns && !cheap_pixels && p->columns.size > p->settings.panel)
       cut_columns(p, p->columns.size / 2);
-    else if (pixels >= 24 && !balances(task_count(p), threads) &&
-             (cheap_to_repeat || task_count(p) < 2 * threads))
+    else if (pixels >= 24 && !balances(tasks, threads) && (cheap_to_repeat || tasks < 2 * threads))
       cut_blocks(p, pixels /= 2);
     else if (cheap_pixels) cut_blocks(p, pixels /= 2);
     else return;
@@ -180,7 +187,7 @@ static void reserve_scratch(tap_plan *p) {
   if (s->method->buffer_bytes)
     p->buffer_at = reserve(&base->thread_bytes, s->method->buffer_bytes(p));
   output_reserve(base, summed_pixels(p), p->columns.size);
-  prefetch_plan(base, s->method->spans_groups);
+  prefetch_plan(base, s->method->prefetch);
   p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
 }
 

@@ -52,13 +52,14 @@ static int64_t buffer_bytes(const tap_plan *p) {
 static const char *propose_planewise(const job *j, proposals *list) {
   if (planewise_obstacle(j)) return planewise_obstacle(j);
   const int64_t pixels = plane_pixels(j);
-  propose(list, (config){{(int)pixels, (int)plane_width(j, pixels), plane_columns(j, pixels)}});
+  propose(list, (config){{(int)pixels, (int)plane_width(j, pixels), plane_columns(j)}});
   return NULL;
 }
 
 static const char *prepare_planewise(plan *p) {
   static const tap_method method = {.spans_groups = true,
                                     .epilogue = EPILOGUE_IN_PLACE,
+                                    .prefetch = BEYOND_L3,
                                     .multiply = multiply_planewise,
                                     .cycles = planewise_cycles,
                                     .buffer_bytes = buffer_bytes};

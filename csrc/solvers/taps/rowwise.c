@@ -85,6 +85,7 @@ static const char *prepare_rowwise(plan *p) {
   static const tap_method method = {.planar = true,
                                     .spans_groups = true,
                                     .epilogue = EPILOGUE_IN_PLACE,
+                                    .prefetch = FAR_BEYOND_L2,
                                     .lists_inputs = true,
                                     .multiply = multiply_rowwise,
                                     .cycles = rowwise_cycles};

@@ -164,10 +164,14 @@ static void accumulate(worker *w, const weight_work *work) {
                   .a_row = merged.pitch,
                   .a_step = gemm->per_lane * s.pixels.stride[AXIS_W],
                   .b_step = gemm->per_lane * g.row,
+                  .b_panel = g.panel_bytes,
                   .c_row = work->sums.stride[AXIS_INPUTS],
                   .vectors = p->vectors,
                   .add = work->add,
                   .ahead = &w->ahead};
+  /* A panel of dy stays in L1 for all taps of a row. With one tap, a sliver of x stays there
+   * instead. */
+  const int64_t wide = taps_of(j) == 1 && !swaps ? work->outputs.count : g.panel;
   for (int64_t row = 0; row < taps->count[AXIS_D] * taps->count[AXIS_H]; row++) {
     const int64_t d = row / taps->count[AXIS_H], h = row % taps->count[AXIS_H];
     const int64_t tap[4] = {0, taps->start[AXIS_D] + d, taps->start[AXIS_H] + h};
@@ -175,13 +179,14 @@ static void accumulate(worker *w, const weight_work *work) {
     rows.a = s.pixels.data + input_tap(&s, j, AXIS_D, tap[AXIS_D]) +
              input_tap(&s, j, AXIS_H, tap[AXIS_H]);
     rows.c = work->sums.data + d * work->sums.stride[AXIS_D] + h * work->sums.stride[AXIS_H];
-    for (int64_t done = 0; done < work->outputs.count; done += g.panel) {
+
+    for (int64_t done = 0; done < work->outputs.count; done += wide) {
       for (int64_t i = 0; i < taps->count[AXIS_W]; i += merged.count) {
         product call = rows;
         call.a += input_tap(&s, j, AXIS_W, taps->start[AXIS_W] + i);
         call.b = g.data + done / g.panel * g.panel_bytes;
         call.c += i * work->sums.stride[AXIS_W] + done * work->sums.stride[AXIS_OUTPUTS];
-        call.n = min64(work->outputs.count - done, g.panel);
+        call.n = min64(work->outputs.count - done, wide);
         if (trims_runs(p, &merged)) trim_run(p, &block, taps->start[AXIS_W] + i, &call);
         if (swaps) call = swapped(p, call, &work->sums);
         gemm->multiply(&call);
@@ -283,10 +288,10 @@ static const char *propose_direct(const job *j, proposals *list) {
 
 static const char *prepare_direct(plan *base) {
   /* The zeros that fill a last pair are multiplied too. */
-  static const weight_method plain = {accumulate, prefetch_pixels, cycles, reserve_scratch, true,
-                                      false},
-                             paired = {accumulate, prefetch_pixels, cycles, reserve_scratch, true,
-                                       true};
+  static const weight_method plain = {accumulate, prefetch_pixels, cycles, reserve_scratch,
+                                      .on_pixels = true},
+                             paired = {accumulate,      prefetch_pixels,   cycles,
+                                       reserve_scratch, .on_pixels = true, .may_leak = true};
   direct_plan *p = (direct_plan *)base;
   weight_settings *cut = &p->pixels.nest.cut;
   const job *j = &base->job;

@@ -195,8 +195,8 @@ static const char *propose_lanewise(const job *j, proposals *list) {
 }
 
 static const char *prepare_lanewise(plan *base) {
-  static const weight_method method = {
-      accumulate_lanewise, prefetch_lanewise, lanewise_cycles, reserve_lanewise, true, false};
+  static const weight_method method = {accumulate_lanewise, prefetch_lanewise, lanewise_cycles,
+                                       reserve_lanewise,    FAR_BEYOND_L2,     .on_pixels = true};
   pixel_plan *p = (pixel_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;

@@ -225,7 +225,7 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   if (p->cut.method->may_leak) p->exact_at = exact_reserve(base);
   if (p->has_partials) p->partials_at = reserve(&base->shared_bytes, p->splits * p->partial_bytes);
   p->cut.method->reserve(p);
-  prefetch_plan(base, !base->gemm && p->cut.method->on_pixels);
+  if (p->cut.method->prefetch) prefetch_plan(base, p->cut.method->need);
 
   add_stage(base, sum_task, task_count(p), ALWAYS, block_cycles(p) + per_split);
   if (p->has_partials) {

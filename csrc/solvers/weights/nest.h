@@ -27,12 +27,13 @@ typedef struct weight_work {
 
 typedef struct weight_method {
   void (*accumulate)(worker *, const weight_work *);
-  /* Lists what `accumulate` will read for a block. */
+  /* Optional: lists what `accumulate` will read for a block. */
   void (*prefetch)(worker *, const weight_work *);
   /* Of `accumulate` on the largest block, chunk and range. */
   double (*cycles)(const weight_plan *);
   /* Reserves the method's own scratch, for the final chunk and range. */
   void (*reserve)(weight_plan *);
+  prefetch_need need;
   bool on_pixels; /* blocks are a grid of the target's pixels, so the bias is summed beside them */
   bool may_leak;  /* see exact.h */
 } weight_method;

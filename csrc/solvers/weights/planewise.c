@@ -74,13 +74,13 @@ static void reserve_scratch(weight_plan *nest) {
 static const char *propose_planewise(const job *j, proposals *list) {
   if (planewise_obstacle(j)) return planewise_obstacle(j);
   const int64_t pixels = min64(plane_pixels(j), MAX_TERMS);
-  propose(list, (config){{(int)pixels, (int)plane_width(j, pixels), plane_columns(j, pixels)}});
+  propose(list, (config){{(int)pixels, (int)plane_width(j, pixels), plane_columns(j)}});
   return NULL;
 }
 
 static const char *prepare_planewise(plan *base) {
-  static const weight_method method = {accumulate, prefetch_pixels, cycles, reserve_scratch, true,
-                                       false};
+  static const weight_method method = {accumulate, NULL, cycles, reserve_scratch,
+                                       .on_pixels = true};
   pixel_plan *p = (pixel_plan *)base;
   weight_settings *cut = &p->nest.cut;
   const int *value = base->config.value;

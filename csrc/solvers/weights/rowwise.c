@@ -147,8 +147,9 @@ static const char *propose_rowwise(const job *j, proposals *list) {
 }
 
 static const char *prepare_rowwise(plan *base) {
-  static const weight_method method = {
-      accumulate_rowwise, prefetch_pixels, rowwise_cycles, reserve_rowwise, true, true};
+  static const weight_method method = {accumulate_rowwise, prefetch_pixels, rowwise_cycles,
+                                       reserve_rowwise,    FAR_BEYOND_L2,   .on_pixels = true,
+                                       .may_leak = true};
   pixel_plan *p = (pixel_plan *)base;
   const job *j = &base->job;
   const int *value = base->config.value;

@@ -25,19 +25,21 @@ static void transform_taps(const winograd_plan *p, const view *taps, int64_t inp
   }
 }
 
-static void transform_filter(worker *w, int64_t chunk, columns outputs, char *to) {
+/* Makes some of a chunk's inputs, in a panel that starts at `to`. */
+static void transform_filter(worker *w, int64_t chunk, columns inputs, columns outputs, char *to) {
   const winograd_plan *p = plan_of(w);
   const job *j = &p->base.job;
   const tiling *t = &p->tiling;
   const int64_t size = size_of(j->sum_type),
-                count = inputs_of(j, chunk * t->chunk, t->chunk).count[AXIS_INPUTS];
+                count = min64(inputs_of(j, chunk * t->chunk, t->chunk).count[AXIS_INPUTS],
+                              inputs.first + inputs.count);
   const int64_t padded[] = {1, j->axes[AXIS_D].taps, padded_taps(&t->axes[AXIS_H]),
                             padded_taps(&t->axes[AXIS_W])};
   view taps = pixel_view(w->scratch + p->taps_at, j->sum_type, padded, tap_bytes(p), size);
   taps.stride[AXIS_INPUTS] = p->panels.size * size;
   if (outputs.count < p->panels.size || all_padded_taps(p) > taps_of(j))
     memset(taps.data, 0, (size_t)(all_padded_taps(p) * tap_bytes(p)));
-  for (int64_t done = 0; done < count; done += p->taps_slice) {
+  for (int64_t done = inputs.first; done < count; done += p->taps_slice) {
     const box slice = inputs_of(j, chunk * t->chunk + done, min64(count - done, p->taps_slice));
     gather_filter(j, &w->operands->filter, &taps, &slice, outputs);
     transform_taps(p, &taps, slice.count[AXIS_INPUTS], to + done * taps.stride[AXIS_INPUTS]);
@@ -46,8 +48,10 @@ static void transform_filter(worker *w, int64_t chunk, columns outputs, char *to
 
 void winograd_pack_task(worker *w, int64_t task) {
   const winograd_plan *p = plan_of(w);
-  transform_filter(w, task % p->chunks, grid_columns(&p->panels, task / p->chunks),
-                   w->operands->packed + task * p->filter_chunk);
+  const int64_t index = task / pack_parts(p);
+  transform_filter(
+      w, index % p->chunks, (columns){task % pack_parts(p) * p->taps_slice, p->taps_slice},
+      grid_columns(&p->panels, index / p->chunks), w->operands->packed + index * p->filter_chunk);
 }
 
 /* ---- The products ------------------------------------------------------- */
@@ -74,7 +78,8 @@ static const char *find_filter(worker *w, int64_t task, int64_t chunk, const til
   char *filter = w->scratch + p->filter_at;
   *panel_bytes = p->filter_chunk;
   for (int64_t done = 0; done < outputs.count; done += panel) {
-    transform_filter(w, chunk, (columns){outputs.first + done, min64(outputs.count - done, panel)},
+    transform_filter(w, chunk, (columns){0, p->tiling.chunk},
+                     (columns){outputs.first + done, min64(outputs.count - done, panel)},
                      filter + done / panel * p->filter_chunk);
   }
   if (prefetches(w) && filter_is_far(j)) {

@@ -59,5 +59,10 @@ static inline int64_t all_padded_taps(const winograd_plan *p) {
   return p->tiling.entries * p->tiling.axes[AXIS_H].taps * p->tiling.axes[AXIS_W].taps;
 }
 
+/* The tasks that make one panel of one chunk of U. */
+static inline int64_t pack_parts(const winograd_plan *p) {
+  return ceil_div(p->tiling.chunk, p->taps_slice);
+}
+
 void winograd_pack_task(worker *w, int64_t task);
 void winograd_task(worker *w, int64_t task);

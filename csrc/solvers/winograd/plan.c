@@ -49,7 +49,7 @@ static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
   p->batch_at = reserve(&base->thread_bytes, t->entries * (int64_t)sizeof(offset_pair));
   reserve_for_screen(p);
   output_reserve(base, block_pixels(&p->tiling), p->columns.size);
-  prefetch_plan(base, false);
+  prefetch_plan(base, BEYOND_L2);
   return NULL;
 }
 
@@ -138,7 +138,7 @@ static const char *prepare(plan *base) {
   base->packing_key = (packing_key){{-1, j->sum_type, panel, j->flipped, j->groups, p->tiling.chunk,
                                      p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
   if (!p->in_task && p->tiling.blocks.total)
-    add_stage(base, winograd_pack_task, p->panels.total * p->chunks, UNLESS_PACKED,
+    add_stage(base, winograd_pack_task, p->panels.total * p->chunks * pack_parts(p), UNLESS_PACKED,
               filter_cycles(p));
   output_add_stages(base);
   add_stage(base, winograd_task, task_count(p), ALWAYS, task_cycles(p));
@@ -156,7 +156,7 @@ static const char *propose_winograd(const job *j, proposals *list) {
   /* M takes up to half of L2. */
   const int64_t columns =
       min64(round_up(j->outputs, lanes), round_up(planes > 6 ? 48 : 128, vectors * lanes));
-  for (int64_t share = 4; share >= 2; share /= 2) {
+  for (int64_t share = 4; share >= 1; share /= 2) {
     const int tiles = (int)clamp64(
         l2 / share / (point * max64(columns, pieces_of(j) * min64(j->inputs, 64))), 14, 96);
     propose_points(j, list, (config){{0, 0, vectors, tiles, (int)columns, MAX_DEPTH, false}});

@@ -142,8 +142,8 @@ static void reserve_scratch(weight_plan *weights) {
 }
 
 static const char *prepare(plan *base) {
-  static const weight_method method = {accumulate,      prefetch_tiles, cycles,
-                                       reserve_scratch, false,          true};
+  static const weight_method method = {accumulate, prefetch_tiles, cycles, reserve_scratch,
+                                       .may_leak = true};
   winograd_plan *p = (winograd_plan *)base;
   weight_plan *weights = &p->weights;
   const job *j = &base->job;
