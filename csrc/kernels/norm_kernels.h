@@ -12,7 +12,10 @@
 
 #include "platform/common.h"
 
-enum { NORM_OPERANDS = PYCONV_NORM_DRESIDUAL + 1, NORM_WIDTH = 512 };
+enum { NORM_OPERANDS = PYCONV_NORM_DRESIDUAL + 1 };
+
+/* Arrays by channel lie a little more than their length apart, to fall in different cache sets. */
+enum { NORM_WIDTH = 2048, NORM_PITCH = NORM_WIDTH + 144 };
 enum { CENTER, GAIN, OFFSET, TILT, LEVEL, COEFFICIENTS };
 
 /* Columns are adjacent. Channels are the rows or the columns, and at most NORM_WIDTH. */
@@ -26,13 +29,15 @@ typedef struct norm_lines {
   bool tilted; /* otherwise dx = dz * gain */
   pyconv_activation activation;
   double negative_slope;
-  const void *coefficients; /* [COEFFICIENTS][NORM_WIDTH] of the sum type; read in whole vectors */
-  double *sums;             /* [2][NORM_WIDTH], added to in whole vectors; optional in `backward` */
+  /* Arrays of the sum type, read in whole vectors. Beside bfloat16, a NaN has no low bits. */
+  const void *coefficients;
+  int coefficient_count;
+  double *sums; /* two arrays, added to in whole vectors; optional in `backward` */
 } norm_lines;
 
 typedef void norm_kernel(const norm_lines *);
 
 typedef struct norm_kernels {
-  int lanes;
+  int columns; /* rows are fastest at a multiple of this */
   norm_kernel *moments, *forward, *backward;
 } norm_kernels;

@@ -13,6 +13,8 @@ INLINE vec blend(lane_index mask, vec a, vec b) {
   return (vec)((mask & (lane_index)a) | (~mask & (lane_index)b));
 }
 
+enum { MAX_ACTIVATED = 4 }; /* vectors at a time */
+
 #ifdef HAS_HALVES
 /* e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2; zero where it would be subnormal. */
 INLINE vec exp_of_negative(vec x) {
@@ -38,6 +40,25 @@ INLINE vec normal_share_below(vec x) {
   const vec tail = t * sum * exp_of_negative(-0.5f * x * x);
   return WHERE(x < 0, tail, 1.0f - tail);
 }
+
+/* 1 + e^-x, as 1 + 2^n P(r) with |r| <= 1/2. P is a minimax fit of 2^r, to 1e-7. The clamps let 2^n
+ * reach 0 and infinity. Each line goes through all vectors, or they would wait on its latency. */
+INLINE void sigmoid_inverses(vec *to, const vec *x, int count) {
+  static const float fit[] = {0.00132647272f, 0.00967151281f, 0.0555073374f,
+                              0.240222421f,   0.693146978f,   1};
+  const vec rounder = vec_splat(0x1.8p23f + 127), rate = vec_splat(-1.44269504f);
+  vec r[MAX_ACTIVATED], shifted[MAX_ACTIVATED];
+  UNROLLED for (int i = 0; i < count; i++) r[i] =
+      vec_min(vec_splat(88), vec_max(vec_splat(-89), x[i]));
+  UNROLLED for (int i = 0; i < count; i++) shifted[i] = vec_fma(r[i], rate, rounder);
+  UNROLLED for (int i = 0; i < count; i++) r[i] = vec_fma(r[i], rate, rounder - shifted[i]);
+  UNROLLED for (int k = 1; k < COUNT_OF(fit); k++) {
+    UNROLLED for (int i = 0; i < count; i++) to[i] =
+        vec_fma(k > 1 ? to[i] : vec_splat(fit[0]), r[i], vec_splat(fit[k]));
+  }
+  UNROLLED for (int i = 0; i < count; i++) to[i] =
+      vec_fma(to[i], (vec)((words)shifted[i] << 23), vec_splat(1));
+}
 #else
 INLINE vec exp_of_negative(vec x) {
   for (int j = 0; j < LANES; j++) x[j] = exp(x[j]);
@@ -48,51 +69,59 @@ INLINE vec normal_share_below(vec x) {
   for (int j = 0; j < LANES; j++) x[j] = erfc(-x[j] * M_SQRT1_2) / 2;
   return x;
 }
+
+INLINE void sigmoid_inverses(vec *to, const vec *x, int count) {
+  for (int i = 0; i < count; i++) to[i] = 1 + exp_of_negative(-x[i]);
+}
 #endif
 
-/* The sigmoid of x, and its slope. Neither is found by a subtraction that would cancel. */
-typedef struct logistic {
-  vec value, slope;
-} logistic;
-
-INLINE logistic logistic_of(vec x) {
-  const vec e = exp_of_negative(-vec_abs(x)), upper = 1 / (1 + e), lower = e * upper;
-  return (logistic){WHERE(x < 0, lower, upper), lower * upper};
+/* The costly part of an activation or its gradient, for the two functions below. The sigmoid's
+ * slope is even, and does not cancel on the negative side. */
+INLINE void inner_functions(vec *inner, const vec *x, int count, pyconv_activation activation,
+                            bool gradient) {
+  UNROLLED for (int i = 0; i < count; i++) {
+    if (activation == PYCONV_GELU) inner[i] = normal_share_below(x[i]);
+    else inner[i] = activation == PYCONV_SIGMOID && gradient ? -vec_abs(x[i]) : x[i];
+  }
+  if (activation == PYCONV_SILU || activation == PYCONV_SIGMOID)
+    sigmoid_inverses(inner, inner, count);
 }
 
 INLINE vec clamp_to_six(vec x) { return vec_min(vec_splat(6), vec_max(vec_zero(), x)); }
 
-INLINE vec activate(vec x, pyconv_activation activation, vec slope) {
+INLINE vec activate_with(vec x, vec inner, pyconv_activation activation, vec slope) {
   switch (activation) {
   case PYCONV_RELU: return vec_max(vec_zero(), x);
   case PYCONV_RELU6: return clamp_to_six(x);
   case PYCONV_LEAKY_RELU: return vec_fma(vec_min(vec_zero(), x), slope, vec_max(vec_zero(), x));
-  case PYCONV_GELU: return x * normal_share_below(x);
-  case PYCONV_SILU: return x * logistic_of(x).value;
+  case PYCONV_GELU: return x * inner;
+  case PYCONV_SILU: return x / inner;
   case PYCONV_HARDSWISH: return x * (clamp_to_six(x + 3) * (real)(1 / 6.));
-  case PYCONV_SIGMOID: return WHERE(x == x, logistic_of(x).value, x);
+  case PYCONV_SIGMOID: return 1 / inner;
   default: return x;
   }
 }
 
+INLINE vec activate(vec x, pyconv_activation activation, vec slope) {
+  vec inner;
+  inner_functions(&inner, &x, 1, activation, false);
+  return activate_with(x, inner, activation, slope);
+}
+
 /* dy times the activation's slope at x. */
-INLINE vec activation_gradient(vec x, vec dy, pyconv_activation activation, vec slope) {
-  const vec normal_peak = vec_splat((real)(M_2_SQRTPI * M_SQRT1_2 / 2));
+INLINE vec gradient_with(vec x, vec inner, vec dy, pyconv_activation activation, vec slope) {
+  const vec normal_peak = vec_splat((real)(M_2_SQRTPI * M_SQRT1_2 / 2)), sigmoid = 1 / inner;
   switch (activation) {
   case PYCONV_RELU: return WHERE(x <= 0, vec_zero(), dy);
   case PYCONV_RELU6: return WHERE((x <= 0) | (x >= 6), vec_zero(), dy);
   case PYCONV_LEAKY_RELU: return WHERE(x > 0, dy, dy * slope);
-  case PYCONV_GELU:
-    return dy * vec_fma(x * normal_peak, exp_of_negative(-0.5f * x * x), normal_share_below(x));
-  case PYCONV_SILU: {
-    const logistic sigmoid = logistic_of(x);
-    return dy * vec_fma(x, sigmoid.slope, sigmoid.value);
-  }
+  case PYCONV_GELU: return dy * vec_fma(x * normal_peak, exp_of_negative(-0.5f * x * x), inner);
+  case PYCONV_SILU: return dy * sigmoid * vec_fma(x, 1 - sigmoid, vec_splat(1));
   case PYCONV_HARDSWISH: {
     const vec between = dy * vec_fma(x, vec_splat((real)(1 / 3.)), vec_splat(0.5f));
     return WHERE(x <= -3, vec_zero(), WHERE(x >= 3, dy, between));
   }
-  case PYCONV_SIGMOID: return WHERE(x == x, dy * logistic_of(x).slope, x);
+  case PYCONV_SIGMOID: return dy * sigmoid * (1 - sigmoid);
   default: return dy;
   }
 }

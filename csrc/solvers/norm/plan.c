@@ -1,11 +1,11 @@
 #include "plan.h"
 
 enum {
-  CELL_COLUMNS = 256, /* channels last: the sums and coefficients of so many stay in L1 */
-  RUN = 2048,         /* planar: adjacent elements that repay a call and start the prefetchers */
+  RUN = 2048, /* planar: adjacent elements that repay a call and start the prefetchers */
   SPLIT_ELEMENTS = 16384,
-  SPLIT_PIXELS = 128, /* so that a split's sums are small beside it */
-  MAX_SPLITS = 64
+  SPLIT_PIXELS = 64,
+  MAX_SPLITS = 64,
+  PART_CHANNELS = 128 /* a microsecond or two of work between sweeps */
 };
 
 /* Whether `axis` goes on where `line` ends, in every operand. */
@@ -41,22 +41,23 @@ static void arrange_pixels(norm_plan *p) {
 
 static int64_t cell_span(const norm_plan *p) {
   const int64_t c = p->job->p.c, block = p->operands[PYCONV_NORM_X].blocks[1].size;
-  if (p->planar) return even_piece(c, RUN / max64(p->extent[AXIS_W], RUN / NORM_WIDTH), p->group);
-  const int64_t unit = block ? block : CACHE_LINE / size_of(p->type);
-  const int64_t whole = p->group / gcd64(p->group, unit) * unit;
-  return min64(c, block ? whole : even_piece(c, CELL_COLUMNS, whole));
+  if (p->planar) return even_piece(c, RUN / max64(p->extent[AXIS_W], 1), p->group);
+  /* The prefetchers serve whole pixels far better than parts of them. */
+  return block ? min64(c, p->group / gcd64(p->group, block) * block) : c;
 }
 
 static int64_t cell_bytes(int64_t span, int64_t splits) {
   return round_up(span * (CELL_ARRAYS + 2 * splits) * (int64_t)sizeof(double), CACHE_LINE);
 }
 
-/* A power of two, which most thread counts share evenly. */
+/* A power of two, which most thread counts share evenly. Each split costs some work for each
+ * channel, so their length grows with their number. */
 static int64_t cell_splits(const norm_plan *p) {
-  const int64_t most = min64(p->pixels / (p->planar ? RUN : SPLIT_PIXELS),
-                             min64(p->pixels * p->span / SPLIT_ELEMENTS, MAX_SPLITS));
+  const int64_t most = min64(p->pixels * p->span / SPLIT_ELEMENTS, MAX_SPLITS);
+  const int64_t steps = p->pixels / (p->planar ? RUN : SPLIT_PIXELS);
   int64_t splits = 1;
-  while (2 * splits <= most && p->cells * cell_bytes(p->span, 2 * splits) <= WAVE_BYTES)
+  while (2 * splits <= min64(most, steps / splits) &&
+         p->cells * cell_bytes(p->span, 2 * splits) <= WAVE_BYTES)
     splits *= 2;
   return splits;
 }
@@ -75,6 +76,7 @@ void norm_plan_of(const norm_job *j, norm_plan *p) {
   p->samples = j->p.groups ? j->p.n : 1, p->group = j->p.groups ? j->p.c / j->p.groups : 1;
   p->pixels = p->extent[0] * p->extent[1] * p->extent[2] * p->extent[3];
   p->span = cell_span(p), p->cells = ceil_div(j->p.c, p->span), p->splits = cell_splits(p);
+  p->part = even_piece(p->span, PART_CHANNELS, p->group), p->parts = ceil_div(p->span, p->part);
   p->cell_bytes = cell_bytes(p->span, p->splits);
   p->wave = clamp64(WAVE_BYTES / (p->cells * p->cell_bytes), 1, p->samples);
 }

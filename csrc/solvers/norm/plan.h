@@ -21,6 +21,7 @@ typedef struct norm_plan {
 
   int64_t samples, pixels, group; /* the last counts a group's channels */
   int64_t span, cells, splits;    /* a cell's channels; a sample's cells; a cell's splits */
+  int64_t part, parts;            /* between sweeps, threads share a cell by so many channels */
   int64_t cell_bytes, wave;       /* scratch holds the cells of a wave of so many samples */
 } norm_plan;
 
@@ -42,6 +43,12 @@ int64_t norm_wave_bytes(int64_t channels);
 
 /* The cell of this index in the wave that starts at `first_sample`. */
 cell norm_cell(const norm_plan *p, char *wave, int64_t first_sample, int64_t index);
+
+static inline cell narrowed_cell(const cell *c, int64_t first, int64_t most) {
+  const range channels = {c->channels.first + first, clamp64(c->channels.count - first, 0, most)};
+  return (cell){c->sample, channels, c->coefficients + first, c->remainders + first,
+                c->sums + first};
+}
 
 static inline range split_pixels(const norm_plan *p, int64_t split) {
   const int64_t first = split * p->pixels / p->splits;

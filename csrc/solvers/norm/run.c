@@ -48,19 +48,33 @@ static bool should_stop(norm_worker *w) {
 
 static void poll_while_idle(void *context) { should_stop(context); }
 
-static int64_t parts_of(const norm_execution *e, int step) {
-  return e->steps[step].by_split ? e->plan.splits : 1;
+static int64_t tasks_of(const norm_plan *p, const norm_step *step) {
+  return step->sweep ? p->splits : p->parts;
+}
+
+/* Of the cell's tasks, each `run` is one thread's. */
+static void run_step(participant *self, const norm_step *step, const cell *c, int64_t task,
+                     int64_t run) {
+  const norm_plan *p = self->worker.plan;
+  if (self->execution->stopped) return;
+  if (step->backwards && p->splits % run == 0) task += run - 1 - 2 * (task % run);
+  if (step->sweep) step->sweep(&self->worker, c, task);
+  else step->settle(p, (cell[]){narrowed_cell(c, task * p->part, p->part)});
 }
 
 static void run_task(void *context, int stage, int64_t task) {
   participant *self = context;
   const norm_execution *e = self->execution;
-  const int64_t parts = e->whole_cells ? 1 : parts_of(e, stage);
-  const cell c = norm_cell(&e->plan, e->cells, e->first_sample, task / parts);
-  if (!e->whole_cells && !e->stopped) e->steps[stage].run(&self->worker, &c, task % parts);
-  for (int step = 0; e->whole_cells && step < e->step_count; step++) {
-    for (int64_t split = 0; split < parts_of(e, step) && !e->stopped; split++)
-      e->steps[step].run(&self->worker, &c, split);
+  const norm_plan *p = &e->plan;
+  const int64_t tasks = e->whole_cells ? 1 : tasks_of(p, &e->steps[stage]);
+  const cell c = norm_cell(p, e->cells, e->first_sample, task / tasks);
+  if (!e->whole_cells) {
+    const int64_t share = e->schedule.tasks[stage] / e->schedule.workers;
+    run_step(self, &e->steps[stage], &c, task % tasks, clamp64(share, 1, tasks));
+    return;
+  }
+  for (const norm_step *step = e->steps; step < e->steps + e->step_count; step++) {
+    for (int64_t i = 0; i < tasks_of(p, step); i++) run_step(self, step, &c, i, p->splits);
   }
 }
 
@@ -78,7 +92,7 @@ static void run_wave(norm_execution *e, int64_t cells) {
   schedule_start(&e->schedule, threads, e->claimed);
   if (e->whole_cells) schedule_add(&e->schedule, cells, threads);
   for (int step = 0; !e->whole_cells && step < e->step_count; step++)
-    schedule_add(&e->schedule, cells * parts_of(e, step), threads);
+    schedule_add(&e->schedule, cells * tasks_of(&e->plan, &e->steps[step]), threads);
   run_with(e->runner, threads, e->plan.job->threads, work_at, e);
   schedule_end(&e->schedule);
 }
@@ -113,7 +127,7 @@ pyconv_status norm_run(const norm_job *j, const pyconv_runner *runner) {
   norm_execution e = {.runner = runner, .mode = float_mode_for_calls()};
   const norm_plan *p = &e.plan;
   norm_plan_of(j, &e.plan);
-  e.step_count = norm_steps(j, e.steps);
+  e.step_count = norm_steps(p, e.steps);
   e.threads = (int)clamp64(p->samples * p->pixels * j->p.c / THREAD_ELEMENTS, 1, j->threads);
 
   const int64_t wave_bytes = p->wave * p->cells * p->cell_bytes;

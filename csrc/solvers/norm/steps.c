@@ -6,53 +6,58 @@
 
 static bool has(const norm_job *j, pyconv_norm_slot slot) { return j->views[slot].data; }
 
-static char *entry(const view *v, int64_t sample, int64_t index) {
-  return v->data + sample * v->stride[AXIS_N] + index * v->stride[AXIS_C];
-}
-
-static double get(const norm_job *j, pyconv_norm_slot slot, int64_t sample, int64_t index,
-                  double if_absent) {
-  const view *v = &j->views[slot];
-  if (!v->data) return if_absent;
-  const char *at = entry(v, sample, index);
-  return v->type == PYCONV_FLOAT64 ? *(const double *)at : *(const float *)at;
-}
-
-static void put(const norm_job *j, pyconv_norm_slot slot, int64_t sample, int64_t index,
-                double value) {
-  const view *v = &j->views[slot];
-  if (v->type == PYCONV_FLOAT64) *(double *)entry(v, sample, index) = value;
-  else *(float *)entry(v, sample, index) = (float)value;
-}
-
-/* A group's statistics as they are stored. Both passes start from these, and so agree on z. */
-typedef struct statistics {
-  double center, spread; /* the mean; the variance with eps */
-} statistics;
-
-static statistics statistics_of(const norm_job *j, int64_t sample, int64_t group) {
-  if (j->p.statistics == PYCONV_NO_STATISTICS) return (statistics){0, 1};
-  return (statistics){get(j, PYCONV_NORM_MEAN, sample, group, 0),
-                      get(j, PYCONV_NORM_VARIANCE, sample, group, 0) + j->p.eps};
-}
-
-/* Whether a mean is so far out that its rounding to float32 would show in z, by 2^-19 or more.
- * Only then do the passes count what was rounded off, which the backward one must measure again. */
-static bool is_far(const norm_plan *p, statistics s) {
-  return p->job->p.statistics == PYCONV_MEASURED && p->real == PYCONV_FLOAT32 &&
-         s.center * s.center > 1024 * s.spread;
-}
-
 static range groups_of(const norm_plan *p, const cell *c) {
   return (range){c->channels.first / p->group, c->channels.count / p->group};
 }
 
-static bool has_far_mean(const norm_plan *p, const cell *c) {
-  const range groups = groups_of(p, c);
-  for (int64_t g = 0; g < groups.count; g++) {
-    if (is_far(p, statistics_of(p->job, c->sample, groups.first + g))) return true;
+static void get(const norm_job *j, pyconv_norm_slot slot, int64_t sample, range entries,
+                double if_absent, double *to) {
+  const view *v = &j->views[slot];
+  const int64_t step = v->stride[AXIS_C];
+  for (int64_t i = 0, at = sample * v->stride[AXIS_N] + entries.first * step; i < entries.count;
+       i++, at += step) {
+    if (!v->data) to[i] = if_absent;
+    else
+      to[i] = v->type == PYCONV_FLOAT64 ? *(const double *)(v->data + at)
+                                        : *(const float *)(v->data + at);
   }
-  return false;
+}
+
+static void put(const norm_job *j, pyconv_norm_slot slot, int64_t sample, range entries,
+                const double *from) {
+  const view v = j->views[slot];
+  for (int64_t i = 0; v.data && i < entries.count; i++) {
+    char *at = v.data + sample * v.stride[AXIS_N] + (entries.first + i) * v.stride[AXIS_C];
+    if (v.type == PYCONV_FLOAT64) *(double *)at = from[i];
+    else *(float *)at = (float)from[i];
+  }
+}
+
+/* From an entry for each group to one for each channel, in place. */
+static void repeat_by_channel(const norm_plan *p, const cell *c, double *values) {
+  for (int64_t g = c->channels.count / p->group - 1; p->group > 1 && g >= 0; g--) {
+    for (int64_t i = p->group - 1; i >= 0; i--) values[g * p->group + i] = values[g];
+  }
+}
+
+/* Whether a mean is so far out that its rounding to float32 would show in z, by 2^-19 or more.
+ * Only then do the passes count what was rounded off, which the backward one must measure again. */
+static bool is_far(double mean, double variance, double eps) {
+  return mean * mean > 1024 * (variance + eps);
+}
+
+static bool has_far_mean(const norm_plan *p, int64_t sample, range groups) {
+  enum { PIECE = 256 };
+  double means[PIECE], variances[PIECE];
+  bool far = false;
+  if (p->job->p.statistics != PYCONV_MEASURED || p->real != PYCONV_FLOAT32) return false;
+  for (int64_t done = 0; done < groups.count; done += PIECE) {
+    const range piece = {groups.first + done, min64(groups.count - done, PIECE)};
+    get(p->job, PYCONV_NORM_MEAN, sample, piece, 0, means);
+    get(p->job, PYCONV_NORM_VARIANCE, sample, piece, 0, variances);
+    for (int64_t i = 0; i < piece.count; i++) far |= is_far(means[i], variances[i], p->job->p.eps);
+  }
+  return far;
 }
 
 /* ---- Measuring ---------------------------------------------------------- */
@@ -66,8 +71,8 @@ static void measure(norm_worker *w, const cell *c, int64_t split) {
   double *means = sums_of(p, c, split, 0), *squares = sums_of(p, c, split, 1);
   double centers[NORM_WIDTH];
   for (int64_t first = 0; first < c->channels.count; first += NORM_WIDTH) {
-    const int64_t count = min64(c->channels.count - first, NORM_WIDTH);
-    const cell part = {c->sample, .channels = {c->channels.first + first, count}};
+    const cell part = narrowed_cell(c, first, NORM_WIDTH);
+    const int64_t count = part.channels.count;
     const sweep s = {p->kernels->moments,
                      {&p->operands[PYCONV_NORM_X]},
                      .coefficients = centers,
@@ -100,51 +105,59 @@ static void join_splits(const norm_plan *p, const cell *c) {
   }
 }
 
-static double group_mean(const norm_plan *p, const double *means) {
-  if (p->group == 1) return *means;
-  double gaps = 0;
-  for (int64_t i = 1; i < p->group; i++) gaps += means[i] - means[0];
-  return means[0] + gaps / (double)p->group;
-}
-
-static void store_statistics(const norm_plan *p, const cell *c) {
-  const range groups = groups_of(p, c);
+/* Joins a group's channels likewise. Entry g then has group g's mean, and its variance. */
+static void join_channels(const norm_plan *p, const cell *c) {
+  double *means = sums_of(p, c, 0, 0), *squares = sums_of(p, c, 0, 1);
+  const int64_t groups = groups_of(p, c).count;
+  for (int64_t g = 0; p->group > 1 && g < groups; g++) {
+    const int64_t first = g * p->group, end = first + p->group;
+    double gaps = 0, total = 0;
+    for (int64_t i = first; i < end; i++) gaps += means[i] - means[first];
+    const double mean = means[first] + gaps / (double)p->group;
+    for (int64_t i = first; i < end; i++)
+      total += squares[i] + (double)p->pixels * (means[i] - mean) * (means[i] - mean);
+    means[g] = mean, squares[g] = total;
+  }
   const double per_element = 1 / (double)(p->pixels * p->group);
-  for (int64_t g = 0; g < groups.count; g++) {
-    const double *means = c->sums + g * p->group, mean = group_mean(p, means);
-    double squares = 0;
-    for (int64_t i = 0; i < p->group; i++)
-      squares += means[p->span + i] + (double)p->pixels * (means[i] - mean) * (means[i] - mean);
-    put(p->job, PYCONV_NORM_MEAN, c->sample, groups.first + g, mean);
-    put(p->job, PYCONV_NORM_VARIANCE, c->sample, groups.first + g,
-        squares < 0 ? 0 : squares * per_element);
-  }
+  for (int64_t g = 0; g < groups; g++) squares[g] = squares[g] < 0 ? 0 : squares[g] * per_element;
 }
 
-/* The coefficients of z. TILT keeps the inverse deviation until the backward pass settles it. */
-static void prepare(norm_worker *w, const cell *c, int64_t split) {
-  (void)split;
-  const norm_plan *p = w->plan;
+/* The coefficients of z. Both passes start from the statistics as they are stored, and so agree.
+ * TILT keeps the inverse deviation until the backward pass settles it. */
+static void set_coefficients(const norm_plan *p, const cell *c, const double *exact_means) {
   const norm_job *j = p->job;
-  const bool measures = !j->backward && j->p.statistics == PYCONV_MEASURED;
-  if (measures || has_far_mean(p, c)) join_splits(p, c);
-  if (measures) store_statistics(p, c);
   const range groups = groups_of(p, c);
-  for (int64_t g = 0, i = 0; g < groups.count; g++) {
-    const statistics s = statistics_of(j, c->sample, groups.first + g);
-    const double inverse = 1 / sqrt(s.spread);
-    double remainder = is_far(p, s) ? group_mean(p, c->sums + i) - s.center : 0;
-    /* More than a rounding: the caller's mean is not that of x, and holds as it is. */
-    if (!(fabs(remainder) <= 0x1p-23 * fabs(s.center))) remainder = 0;
-    for (const int64_t end = i + p->group; i < end; i++) {
-      const double gain = inverse * get(j, PYCONV_NORM_SCALE, 0, c->channels.first + i, 1);
-      const double shift = get(j, PYCONV_NORM_SHIFT, 0, c->channels.first + i, 0);
-      coefficients_of(p, c, CENTER)[i] = s.center, c->remainders[i] = remainder;
-      coefficients_of(p, c, GAIN)[i] = gain;
-      coefficients_of(p, c, OFFSET)[i] = remainder ? shift - remainder * gain : shift;
-      coefficients_of(p, c, TILT)[i] = inverse;
-    }
+  const double eps = j->p.statistics == PYCONV_NO_STATISTICS ? 0 : j->p.eps;
+  double *centers = coefficients_of(p, c, CENTER), *inverses = coefficients_of(p, c, TILT);
+  double *gains = coefficients_of(p, c, GAIN), *offsets = coefficients_of(p, c, OFFSET);
+  get(j, PYCONV_NORM_MEAN, c->sample, groups, 0, centers);
+  get(j, PYCONV_NORM_VARIANCE, c->sample, groups, 1, inverses);
+  for (int64_t g = 0; g < groups.count; g++) {
+    const double rest =
+        exact_means && is_far(centers[g], inverses[g], eps) ? exact_means[g] - centers[g] : 0;
+    /* If it is more than a rounding, the caller's mean is not that of x, and holds as it is. */
+    c->remainders[g] = fabs(rest) <= 0x1p-23 * fabs(centers[g]) ? rest : 0;
+    inverses[g] = 1 / sqrt(inverses[g] + eps);
   }
+  repeat_by_channel(p, c, centers), repeat_by_channel(p, c, inverses);
+  repeat_by_channel(p, c, c->remainders);
+  get(j, PYCONV_NORM_SCALE, 0, c->channels, 1, gains);
+  get(j, PYCONV_NORM_SHIFT, 0, c->channels, 0, offsets);
+  for (int64_t i = 0; i < c->channels.count; i++) gains[i] *= inverses[i];
+  for (int64_t i = 0; exact_means && i < c->channels.count; i++)
+    offsets[i] -= c->remainders[i] * gains[i];
+}
+
+static void settle_as_given(const norm_plan *p, const cell *c) { set_coefficients(p, c, NULL); }
+
+static void settle_as_measured(const norm_plan *p, const cell *c) {
+  const double *means = sums_of(p, c, 0, 0);
+  join_splits(p, c), join_channels(p, c);
+  if (!p->job->backward) {
+    put(p->job, PYCONV_NORM_MEAN, c->sample, groups_of(p, c), means);
+    put(p->job, PYCONV_NORM_VARIANCE, c->sample, groups_of(p, c), sums_of(p, c, 0, 1));
+  }
+  set_coefficients(p, c, p->real == PYCONV_FLOAT32 ? means : NULL);
 }
 
 /* ---- Forward ------------------------------------------------------------ */
@@ -163,10 +176,6 @@ static void write_output(norm_worker *w, const cell *c, int64_t split) {
 }
 
 /* ---- Backward ----------------------------------------------------------- */
-
-static void measure_if_far(norm_worker *w, const cell *c, int64_t split) {
-  if (has_far_mean(w->plan, c)) measure(w, c, split);
-}
 
 /* Whether dx needs the sums, and so a sweep of its own. */
 static bool is_tilted(const norm_job *j) {
@@ -202,10 +211,9 @@ static void sum_gradients(norm_worker *w, const cell *c, int64_t split) {
 
 /* Leaves the cell's dshift and dscale in the first split's sums. With u = (x - mean) * inverse and
  * means over a group,  dx = gain dz - mean(gain dz) - u mean(gain dz u). */
-static void settle_gradients(norm_worker *w, const cell *c, int64_t split) {
-  const norm_plan *p = w->plan;
+static void settle_gradients(const norm_plan *p, const cell *c) {
   double *dshift = sums_of(p, c, 0, 0), *dscale = sums_of(p, c, 0, 1);
-  for (split = 1; split < p->splits; split++) {
+  for (int64_t split = 1; split < p->splits; split++) {
     const double *more = sums_of(p, c, split, 0);
     for (int64_t i = 0; i < c->channels.count; i++)
       dshift[i] += more[i], dscale[i] += more[p->span + i];
@@ -217,7 +225,7 @@ static void settle_gradients(norm_worker *w, const cell *c, int64_t split) {
     const double inverse = tilt[first], remainder = c->remainders[first];
     double plain = 0, weighted = 0;
     for (int64_t i = first; i < first + p->group; i++) {
-      dscale[i] = (remainder ? dscale[i] - remainder * dshift[i] : dscale[i]) * inverse;
+      dscale[i] = (dscale[i] - remainder * dshift[i]) * inverse;
       plain += gain[i] * dshift[i], weighted += gain[i] * dscale[i];
     }
     for (int64_t i = first; i < first + p->group; i++) {
@@ -246,19 +254,21 @@ void add_parameter_gradients(const norm_plan *p, const cell *c, double *totals) 
 }
 
 void store_parameter_gradients(const norm_job *j, const double *totals) {
-  for (int k = 0; k < 2; k++) {
-    const pyconv_norm_slot slot = k ? PYCONV_NORM_DSCALE : PYCONV_NORM_DSHIFT;
-    for (int64_t i = 0; has(j, slot) && i < j->p.c; i++) put(j, slot, 0, i, totals[k * j->p.c + i]);
-  }
+  put(j, PYCONV_NORM_DSHIFT, 0, (range){0, j->p.c}, totals);
+  put(j, PYCONV_NORM_DSCALE, 0, (range){0, j->p.c}, totals + j->p.c);
 }
 
-int norm_steps(const norm_job *j, norm_step steps[MAX_NORM_STEPS]) {
+int norm_steps(const norm_plan *p, norm_step steps[MAX_NORM_STEPS]) {
+  const norm_job *j = p->job;
+  bool measures = !j->backward && j->p.statistics == PYCONV_MEASURED;
+  for (int64_t sample = 0; j->backward && !measures && sample < p->samples; sample++)
+    measures = has_far_mean(p, sample, (range){0, j->p.c / p->group});
   int count = 0;
-  if (j->p.statistics == PYCONV_MEASURED)
-    steps[count++] = (norm_step){j->backward ? measure_if_far : measure, true};
-  steps[count++] = (norm_step){prepare, false};
-  steps[count++] = (norm_step){j->backward ? sum_gradients : write_output, true};
-  if (needs_sums(j)) steps[count++] = (norm_step){settle_gradients, false};
-  if (is_tilted(j)) steps[count++] = (norm_step){write_input_gradient, true};
+  if (measures) steps[count++] = (norm_step){measure, .backwards = !j->backward};
+  steps[count++] = (norm_step){.settle = measures ? settle_as_measured : settle_as_given};
+  steps[count++] =
+      (norm_step){j->backward ? sum_gradients : write_output, .backwards = is_tilted(j)};
+  if (needs_sums(j)) steps[count++] = (norm_step){.settle = settle_gradients};
+  if (is_tilted(j)) steps[count++] = (norm_step){.sweep = write_input_gradient};
   return count;
 }

@@ -1,8 +1,10 @@
 #include "sweep.h"
 
+#include <math.h>
+
 #include "tensor/copy.h"
 
-enum { POLLED_ELEMENTS = 1 << 18 };
+enum { POLLED_ELEMENTS = 1 << 18, SHORT_ROW = 192, LONG_ROW = 768 };
 
 /* The channels of a cell that one kernel call takes. */
 typedef struct strip {
@@ -30,8 +32,8 @@ static void open_strip(const norm_plan *p, const sweep *s, const cell *c, int64_
   int64_t width = min64(c->channels.first + c->channels.count - first, NORM_WIDTH);
   if (block) width = min64(width, block - first % block);
   t->channels = (range){first, width};
-  t->fold = p->planar ? 1 : p->kernels->lanes / gcd64(width, p->kernels->lanes);
-  if (t->fold * width > NORM_WIDTH) t->fold = 1;
+  const int64_t least = p->kernels->columns / gcd64(width, p->kernels->columns);
+  t->fold = p->planar || least * width > LONG_ROW ? 1 : round_up(ceil_div(SHORT_ROW, width), least);
   int64_t elements = POLLED_ELEMENTS;
   for (int k = 0; k < NORM_OPERANDS; k++) {
     view *v = &t->operands[k];
@@ -48,14 +50,18 @@ static void open_strip(const norm_plan *p, const sweep *s, const cell *c, int64_
 
 static void load_coefficients(norm_worker *w, const sweep *s, const strip *t, int64_t first) {
   const int64_t width = t->channels.count, filled = t->fold * width;
-  const int64_t spare = round_up(filled, w->plan->kernels->lanes) - filled;
+  const int64_t spare = round_up(filled, w->plan->kernels->columns) - filled;
   const int64_t size = size_of(w->plan->real);
   for (int which = 0; which < s->coefficient_count; which++) {
     const double *from = s->coefficients + which * w->plan->span + first;
-    char *to = (char *)w->buffers->coefficients + which * NORM_WIDTH * size;
+    char *to = (char *)w->buffers->coefficients + which * NORM_PITCH * size;
     if (size == sizeof(double)) memcpy(to, from, (size_t)(width * size));
     else
       for (int64_t i = 0; i < width; i++) ((float *)to)[i] = (float)from[i];
+    for (int64_t i = 0; w->plan->type == PYCONV_BFLOAT16 && i < width; i++) {
+      float *value = (float *)to + i;
+      *value = isnan(*value) ? NAN : *value;
+    }
     for (int64_t i = width; i < filled; i += width)
       memcpy(to + i * size, to, (size_t)(width * size));
     memset(to + filled * size, 0, (size_t)(spare * size));
@@ -113,6 +119,7 @@ static void sweep_strip(norm_worker *w, const sweep *s, const strip *t, range pi
                   .activation = s->activation,
                   .negative_slope = p->job->p.negative_slope,
                   .coefficients = w->buffers->coefficients,
+                  .coefficient_count = s->coefficient_count,
                   .sums = s->sums ? w->buffers->sums : NULL};
   while (pixels.count && !w->should_stop(w)) {
     int64_t start[4] = {0};
@@ -129,13 +136,13 @@ void norm_sweep(norm_worker *w, const sweep *s, const cell *c, range pixels) {
   for (int64_t first = 0; first < c->channels.count; first += t.channels.count) {
     open_strip(w->plan, s, c, c->channels.first + first, &t);
     const int64_t width = t.channels.count, filled = t.fold * width;
-    const int64_t touched = round_up(filled, w->plan->kernels->lanes);
+    const int64_t touched = round_up(filled, w->plan->kernels->columns);
     load_coefficients(w, s, &t, first);
     for (int k = 0; s->sums && k < 2; k++)
-      memset(w->buffers->sums + k * NORM_WIDTH, 0, (size_t)touched * sizeof(double));
+      memset(w->buffers->sums + k * NORM_PITCH, 0, (size_t)touched * sizeof(double));
     sweep_strip(w, s, &t, pixels);
     for (int k = 0; s->sums && k < 2; k++) {
-      double *folded = w->buffers->sums + k * NORM_WIDTH;
+      double *folded = w->buffers->sums + k * NORM_PITCH;
       for (int64_t i = filled - 1; i >= width; i--) folded[i - width] += folded[i];
       memcpy(s->sums + k * w->plan->span + first, folded, (size_t)width * sizeof(double));
     }

@@ -7,7 +7,7 @@ enum { STAGED_ELEMENTS = 4096 };
 
 /* One thread's scratch. Entries are doubles only to have room for either sum type. */
 typedef struct norm_buffers {
-  double coefficients[COEFFICIENTS * NORM_WIDTH], sums[2 * NORM_WIDTH];
+  double coefficients[COEFFICIENTS * NORM_PITCH], sums[2 * NORM_PITCH];
   double staged[NORM_OPERANDS][STAGED_ELEMENTS];
 } norm_buffers;
 
