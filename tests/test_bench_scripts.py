@@ -111,4 +111,10 @@ def test_cliff_hunt(script, tmp_path):
 
 @needs("torch")
 def test_tiny(script):
-    assert list(script("tiny.py")["seconds"]) == ["pyconv.conv", "torch conv2d"]
+    assert {"pyconv.conv", "torch conv2d", "bind and execute"} < {*script("tiny.py")["seconds"]}
+
+
+@needs("torch")
+def test_norm(script):
+    results = script("norm.py", "--suites", "unet3d-leaky_relu", "--batch", 1)
+    assert results["suites"]["unet3d-leaky_relu"]["total"]["PyTorch"] > 0

@@ -13,7 +13,7 @@ from .dtypes import Array
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = (
-    int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower", "causal"]
+    int | Sequence[int | Sequence[int]] | Literal["valid", "same", "same_lower", "causal", "full"]
 )
 Activation: TypeAlias = Literal[
     "relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid"
@@ -48,6 +48,12 @@ def as_float(name: str, value: object) -> float:
     return float(value)
 
 
+def as_bool(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {reprlib.repr(value)}")
+    return bool(value)
+
+
 def as_text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, got {reprlib.repr(value)}")
@@ -58,11 +64,11 @@ def as_text(name: str, value: object) -> str:
 
 def as_choice(name: str, value: object, choices: Sequence[str | None]) -> int:
     """The index of `value` among the choices."""
+    if (value is None or isinstance(value, str)) and value in choices:
+        return choices.index(value)
     if value is not None:
         as_text(name, value)
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
-    return choices.index(value)
+    raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, choices))}")
 
 
 def check_unmasked(name: str, value: object) -> None:

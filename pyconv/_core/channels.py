@@ -52,7 +52,7 @@ def given_counts(channels: Any) -> tuple[list[Count], list[Count]]:
     return [Count(f"channels={c, k}", c)], [Count(f"channels={c, k}", k)]
 
 
-def allowed_counts(side: str, counts: Sequence[Count], groups: int) -> range:
+def allowed_counts(side: str, counts: Sequence[Count], groups: int, advice: str = "") -> range:
     most = min(count.padded for count in counts)
     too_few = max(count.padded - count.block for count in counts)
     if most <= too_few:
@@ -60,7 +60,7 @@ def allowed_counts(side: str, counts: Sequence[Count], groups: int) -> range:
             f"{source} has {'up to ' * (block > 1)}{padded}" for source, padded, block in counts
         )
         with_groups = f" (groups={groups})" * (groups > 1)
-        raise ValueError(f"the numbers of {side} channels differ{with_groups}: {said}")
+        raise ValueError(f"the numbers of {side} channels differ{with_groups}: {said}{advice}")
     as_int(f"the number of {side} channels", most)
     multiples = range(too_few - too_few % groups + groups, most + 1, groups)
     # If there is no multiple, C refuses the count.

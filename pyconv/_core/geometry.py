@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _native
-from .arguments import ACTIVATIONS, as_choice, as_float, as_int, per_axis
+from .arguments import ACTIVATIONS, as_bool, as_choice, as_float, as_int, per_axis
 from .channels import (
     Count,
     allowed_counts,
@@ -23,6 +23,16 @@ from .padding import Pairs, padding_of
 _X_SLOTS, _W_SLOTS = ("input", "grad_input"), ("weight", "grad_weight")
 _BIAS_SLOTS = ("bias", "grad_bias")
 
+# For arrays without batch and channels, as SciPy takes them.
+_FOR_VOLUMES = (
+    ". Three axes are read as batch, channels and length. For one volume and its filter, write "
+    "conv(x[None, None], w[None, None])[0, 0]"
+)
+_FOR_COLOURS = (
+    ". To filter each colour of an image of (height, width, colours), write "
+    'conv(x[..., None], w[None, None], layout="HWNC")[..., 0]'
+)
+
 
 class Options(NamedTuple):
     """The options that shape a convolution, as the user gave them."""
@@ -37,7 +47,7 @@ class Options(NamedTuple):
     channels: Any = None
     activation: Any = None
     negative_slope: Any = 0.01
-    transposed: bool = False
+    transposed: Any = False
     output_padding: Any = 0
 
     @classmethod
@@ -112,9 +122,9 @@ class Geometry:
                 f"{self.shape_of(slot)}"
             )
 
-    def port(self, slot: str) -> _native.Port:
+    def port(self, slot: str, *, scalar: bool = False) -> _native.Port:
         layout = self.layout_of(slot)
-        axes = [layout.axes.find(letter) for letter in layout.logical]
+        axes = [] if scalar else [layout.axes.find(letter) for letter in layout.logical]
         blocks = [layout.block_axes(letter) for letter in layout.logical[:2]]
         return _native.Port(_native.SLOTS.index(slot), axes, blocks)
 
@@ -142,6 +152,7 @@ def layouts_of(x: Shaped, w: Shaped, options: Options) -> tuple[Layout, Layout, 
         raise ValueError(
             f"{w.name} has shape {w.shape}, but needs {rank + 2} axes: two for channels, and one "
             f"for each spatial axis of {x.name}, which has shape {x.shape}"
+            + (_FOR_COLOURS if (len(x.shape), len(w.shape)) == (3, 2) and not given else "")
         )
     w_layout = given.get("filter_layout", plain_layout("OI", rank, bare=bare))
     return x_layout, given.get("out_layout", x_layout), w_layout
@@ -166,8 +177,10 @@ def possible_channels(
     given_c, given_k = given_counts(options.channels)
     w_c, w_k = filter_counts(*w, w_layout, groups)[:: -1 if options.transposed else 1]
     outputs = _with_k_channels(others, y_layout) if w_layout.blocks else ()
+    plain = len(x.shape) == 3 and groups == 1 and options.layout is options.filter_layout is None
+    advice = _FOR_VOLUMES if plain else ""
     return (
-        allowed_counts("input", [channels_of(*x, x_layout), w_c, *given_c], groups),
+        allowed_counts("input", [channels_of(*x, x_layout), w_c, *given_c], groups, advice),
         allowed_counts("output", [w_k, *outputs, *given_k], groups),
     )
 
@@ -188,7 +201,7 @@ def geometry_of(
     too, and may give the true number of channels where a layout is blocked."""
     x_layout, y_layout, w_layout = layouts_of(x, w, options)
     n, _, *sizes = x_layout.sizes(*x)
-    kernel, transposed = w_layout.sizes(*w)[2:], options.transposed
+    kernel, transposed = w_layout.sizes(*w)[2:], as_bool("transposed", options.transposed)
     matrix_columns = _matrix_columns(others.get("matrix"), y_layout)
     c, k = only_counts(*possible_channels(x, w, options, others))
 

@@ -7,7 +7,7 @@ from .arguments import as_choice, entries, is_sequence, per_axis
 
 Pairs = tuple[tuple[int, int], ...]
 
-_NAMES = ("valid", "same", "same_lower", "causal")
+_NAMES = ("valid", "same", "same_lower", "causal", "full")
 
 
 def _pair(entry: Any) -> tuple[int, int]:
@@ -25,6 +25,8 @@ def _named(
     total, extra = max(reach - covered, 0), max(covered - reach, 0) * transposed
     if name == "valid":
         return (0, 0), 0
+    if name == "full":
+        return (reach - 1, reach - 1), 0
     if name == "causal":
         return ((0, total) if transposed else (reach - 1, 0)), extra
     before = total // 2 if name == "same" else total - total // 2
@@ -37,6 +39,8 @@ def padding_of(
     """The padding and the output padding. An axis is (size, reach of the filter, stride)."""
     rank = len(axes)
     added = per_axis("output_padding", output_padding, rank)
+    if any(added) and not transposed:
+        raise ValueError(f"output_padding is {output_padding!r}, which needs transposed=True")
     if not isinstance(padding, str):
         return tuple(map(_pair, entries("padding", padding, rank))), added
     as_choice("padding", padding, _NAMES)

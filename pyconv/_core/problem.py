@@ -16,8 +16,9 @@ from .geometry import Geometry, Options, Shaped, geometry_of
 class Problem:
     """A convolution's shapes, type and options: checked, frozen and hashable.
 
-    The arguments are those of `conv`. The attributes hold them in one form, with an entry for
-    each axis and padding as (before, after), so that equal convolutions compare equal.
+    The arguments are those of `conv`, or with `transposed` those of `conv_transpose`. The
+    attributes hold them in one form, with an entry for each axis and padding as (before, after),
+    so that equal convolutions compare equal.
     `channels` is None beside a filter without blocks, whose shape says the same.
     """
 
@@ -36,6 +37,8 @@ class Problem:
     channels: tuple[int, int] | None
     activation: str | None
     negative_slope: float
+    transposed: bool
+    output_padding: tuple[int, ...]
     output_shape: tuple[int, ...] = field(init=False)
     _geometry: Geometry = field(init=False, repr=False, compare=False)
 
@@ -55,6 +58,8 @@ class Problem:
         channels: Sequence[int] | None = None,
         activation: Activation | None = None,
         negative_slope: float = 0.01,
+        transposed: bool = False,
+        output_padding: PerAxis = 0,
     ) -> None:
         options = Options.among(locals())
         x = Shaped("input_shape", as_shape("input_shape", input_shape))
@@ -75,6 +80,8 @@ class Problem:
             channels=(g.c, g.k) if channels is not None and g.w_layout.blocks else None,
             activation=g.activation,
             negative_slope=g.negative_slope,
+            transposed=g.transposed,
+            output_padding=g.output_padding,
             output_shape=g.shape_of("output"),
             _geometry=g,
         )

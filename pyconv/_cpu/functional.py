@@ -51,10 +51,10 @@ def conv(
         x: The input, (n, c, *spatial) unless `layout` says otherwise, with 1 to 3 spatial axes.
             Where x and w both have just 1 or 2 axes, they are one signal or image and its filter.
         w: The filter, (k, c / groups, *kernel) unless `filter_layout` says otherwise.
-        bias: One value for each output channel.
+        bias: One value for each output channel, or one for all.
         stride, dilation: An int, or one for each spatial axis.
         padding: Zeros: an int; an int or (before, after) for each axis; "valid"; "same" (the odd
-            element after); "same_lower" (before); or "causal" (1D, all before).
+            element after); "same_lower" (before); "causal" (1D, all before); or "full".
         groups: Splits the channels into independent groups, up to depthwise.
         layout: Names the axes of x, such as "NHWC" or "NCHW16c". Memory order comes from strides.
         out_layout: Names the axes of the result. By default `layout`.
@@ -108,7 +108,8 @@ def conv_transpose(
     `filter_layout` describes the convolution being transposed, so w is (c, k / groups, *kernel)
     for an x of c channels, as in PyTorch; `channels` is that (c, k). An axis of length n becomes
     (n - 1) * stride + dilation * (kernel - 1) + 1 - before - after + output_padding,
-    which is n * stride with padding "same" or "causal".
+    which is n * stride with padding "same" or "causal". The backward functions give its gradients
+    with `transposed=True`.
     """
     transposed = True
     return Call(FORWARD, locals()).run()[0]
@@ -156,6 +157,8 @@ def conv_backward_data(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
@@ -181,6 +184,8 @@ def conv_backward_weight(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
@@ -204,6 +209,8 @@ def conv_backward_bias(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
@@ -233,6 +240,8 @@ def conv_backward(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
@@ -249,5 +258,6 @@ def conv_backward(
 
     `out` and `out_dtype` take triples; one `out_dtype` serves all three. The bias gradient is
     summed while the weight gradient has dy in cache. `config` may map passes to their strings.
+    With `transposed`, here and in the other backward functions, they are those of `conv_transpose`.
     """
     return run_backward(locals())

@@ -11,7 +11,7 @@ from .._core.dtypes import Array
 from .._core.geometry import Shaped
 from .._core.layout import is_channels_last
 from .._core.problem import Problem, geometry_in
-from .._native import REQUIRED_SLOTS, SLOTS, WRITTEN_SLOTS
+from .._native import REQUIRED_SLOTS, SLOTS, WRITTEN_SLOTS, bind_checked
 from .engine import Bindings, make_engine, stand_in
 from .frozen import Frozen, packing_key, thaw
 from .machine import thread_count
@@ -53,6 +53,10 @@ class Handle:
         self._problem = problem
         self._threads = thread_count(threads)
         self._ports = {slot: geometry.port(slot) for slot in SLOTS}
+        self._needs = tuple(
+            (slot, port, geometry.shape_of(slot), geometry.dtype, slot in _RESULT_SLOTS)
+            for slot, port in self._ports.items()
+        )
         self._engine = make_engine(
             geometry,
             range(len(PASSES)),
@@ -107,16 +111,15 @@ class Handle:
 
         If it fails, nothing changes.
         """
-        given = locals()
-        bindings: Bindings = [
-            (port, None if value is None else self._checked(slot, value))
-            for slot, port in self._ports.items()
-            if (value := given.get(slot, ...)) is not ...
-        ]
         packed = None
         if isinstance(weight, Frozen):
             _, packed = thaw(weight, weight.dtype, packing_key(self._geometry))
-        self._engine.bind(bindings, packed)
+        # fmt: off
+        bind_checked(
+            self._engine, self._needs, self._checked, packed, input, weight, bias, residual, output,
+            grad_output, grad_input, grad_weight, grad_bias,
+        )
+        # fmt: on
 
     def scratch_size(self, pass_: Pass | None = None) -> int:
         """The bytes of scratch that suffice for one pass, or for any, whatever is bound."""

@@ -20,7 +20,7 @@ def product_bits(g: Geometry, pass_: int, dtype: DType) -> int:
     if pass_ in (FORWARD, BACKWARD_DATA):
         terms = (g.c if pass_ == FORWARD else g.k) // g.groups * math.prod(g.kernel)
     else:
-        terms = g.n * math.prod(g.output)
+        terms = g.n * max(math.prod(g.output), g.transposed * math.prod(g.input))
     return int(np.finfo(dtype).nmant) + 1 - terms.bit_length()
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from .. import _native
-from .._core.arguments import as_int, as_text
+from .._core.arguments import as_bool, as_int, as_text
 from .._core.dtypes import FLOAT32, DType
 
 ON_RELEASE: list[Callable[[], None]] = []  # for the layers above that keep memory
@@ -36,9 +34,7 @@ def set_flush_subnormals(on: bool) -> None:
 
     Intel cores multiply subnormals, such as weights that have decayed to 1e-40, far more slowly.
     """
-    if not isinstance(on, bool | np.bool_):
-        raise TypeError(f"on must be True or False, got {on!r}")
-    _native.set_flush_subnormals(bool(on))
+    _native.set_flush_subnormals(as_bool("on", on))
 
 
 def release_memory() -> None:

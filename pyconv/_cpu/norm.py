@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arguments import Activation, as_array, is_sequence
+from .._core.arguments import Activation, as_array, as_bool, is_sequence
 from .._core.dtypes import Array
 from .norm_call import NormOptions, run_norm
 
@@ -110,8 +110,6 @@ def norm_backward(
 
     The rest must be what `norm` had.
     """
-    if not isinstance(fixed, bool | np.bool_):
-        raise TypeError(f"fixed must be True or False, got {fixed!r}")
     inputs = _needed(x=x, dy=dy, mean=mean, variance=variance)
     inputs |= _given(residual=residual, scale=scale, shift=shift)
     outs = _entries("out", out, _GRADIENTS) if isinstance(out, tuple | list) else {"dx": out}
@@ -119,7 +117,7 @@ def norm_backward(
     for name in outs.keys() - results.keys():
         if outs[name] is not None:
             raise ValueError(f"out has an array for {name}, but {name[1:]} is None")
-    kind = "given" if fixed else "measured"
+    kind = "given" if as_bool("fixed", fixed) else "measured"
     options = NormOptions(
         kind, activation, negative_slope, threads, isa, groups, eps, layout, channels
     )

@@ -124,6 +124,8 @@ def signature_of(
     operands = {name: types[name] for name in OPERAND_SLOTS if name in types}
     dtype = operand_type(operands, asked[0])
     shapes = {name: Shaped(name, array.shape) for name, array in arrays.items()}
+    if "bias" in shapes and not shapes["bias"].shape:
+        del shapes["bias"]  # a scalar, which C reads with a stride of 0
     geometry = _geometry(pass_, shapes, dtype, arguments)
 
     isa, config = arguments.get("isa"), arguments.get("config")
@@ -167,7 +169,7 @@ def signature_of(
     inputs = tuple(
         Input(
             name,
-            geometry.port(slot_of(pass_, name)),
+            geometry.port(slot_of(pass_, name), scalar=name not in shapes),
             dtype if name in OPERAND_SLOTS or own == dtype else sum_type(dtype),
         )
         for name, own in types.items()

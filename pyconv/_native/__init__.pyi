@@ -1,4 +1,4 @@
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from .._core.dtypes import Array, DType
@@ -148,6 +148,16 @@ class BaseCall:
         """Raises what `run` would for want of a plan, or for a result that overlaps itself."""
 
     def run(self) -> list[Array]: ...
+
+def bind_checked(
+    engine: Engine,
+    needs: tuple[tuple[str, Port, tuple[int, ...], DType, bool], ...],
+    checked: Callable[[str, object], Array],
+    packed: PackedWeights | None,
+    *values: object,
+) -> None:
+    """Binds a view of each value but `...`. `needs` has each one's slot, port, shape, type, and
+    whether it is written. What is not plainly such an array goes through `checked`."""
 
 def options_key(*options: object) -> object:
     """Equal only for the same options under the same PYCONV_ variables. A list is the same as

@@ -1,5 +1,9 @@
-# The loops over a function call's arguments.
+# The loops over the arguments of a function call, and of a handle's `bind`.
 cdef frozenset ARRAYS = frozenset(("x", "dy", "w", "matrix", "bias", "residual", "out", "bias out"))
+
+
+cdef extern from "numpy/arrayobject.h":
+    object plain_view "PyArray_View"(cnp.ndarray, void *, void *)
 
 
 cdef bint is_usable(array, dtype, int flags):
@@ -8,6 +12,32 @@ cdef bint is_usable(array, dtype, int flags):
         and cnp.PyArray_CHKFLAGS(array, flags)
         and cnp.PyArray_EquivTypes((<cnp.ndarray>array).descr, <cnp.dtype>dtype)
     )
+
+
+cdef bint has_shape(cnp.ndarray array, tuple shape):
+    if array.ndim != len(shape):
+        return False
+    for axis in range(array.ndim):
+        if array.shape[axis] != <Py_ssize_t>shape[axis]:
+            return False
+    return True
+
+
+def bind_checked(Engine engine, tuple needs, checked, PackedWeights packed, *values):
+    cdef list bindings = []
+    for i in range(len(values)):
+        value = values[i]
+        if value is ...:
+            continue
+        slot, port, shape, dtype, written = <tuple>needs[i]
+        flags = cnp.NPY_ARRAY_BEHAVED if written else cnp.NPY_ARRAY_ALIGNED
+        is_plain = type(value) is cnp.ndarray
+        if is_plain and is_usable(value, dtype, flags) and has_shape(value, shape):
+            value = plain_view(value, NULL, NULL)
+        elif value is not None:
+            value = checked(slot, value)
+        bindings.append((port, value))
+    engine.bind(bindings, packed)
 
 
 cdef class BaseCall:

@@ -40,7 +40,7 @@ cdef class Engine:
     def __dealloc__(self):
         c.pyconv_handle_destroy(self.handle)
 
-    def bind(self, list bindings, PackedWeights packed):
+    cpdef bind(self, list bindings, PackedWeights packed):
         cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] by_slot, tensors
         cdef c.pyconv_slot[<int>c.PYCONV_SLOTS] slots
         cdef int count = len(bindings)

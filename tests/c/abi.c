@@ -198,11 +198,35 @@ static void pass_null_pointers(pyconv_handle *handle) {
   pyconv_free(NULL), pyconv_handle_destroy(NULL), pyconv_frozen_destroy(NULL);
 }
 
+static void request_bad_norms(void) {
+  const pyconv_norm_problem good = {
+      .rank = 1, .n = 1, .c = 1, .size = {1}, .statistics = PYCONV_NO_STATISTICS};
+  float x = 2, y = 0;
+  pyconv_tensor tensors[PYCONV_NORM_SLOTS] = {[PYCONV_NORM_X] = {.data = &x},
+                                              [PYCONV_NORM_Y] = {.data = &y}};
+  pyconv_norm_problem later = good;
+  later.statistics++;
+  REFUSES(pyconv_norm(&later, NULL, tensors, NULL), "statistics");
+  later = good, later.reserved[7] = 1;
+  REFUSES(pyconv_norm(&later, NULL, tensors, NULL), "reserved");
+  REFUSES(pyconv_norm(NULL, NULL, tensors, NULL), "problem");
+  REFUSES(pyconv_norm(&good, NULL, NULL, NULL), "tensors");
+  REFUSES(
+      pyconv_norm(&good, NULL, tensors, &(pyconv_runner){.scratch = &later, .scratch_bytes = 8}),
+      "scratch");
+  REFUSES(pyconv_norm_scratch_size(&good, NULL, NULL), "bytes");
+  CHECK(pyconv_norm_backward(&good, NULL, tensors, NULL) == PYCONV_NOT_BOUND, "dy was not missed");
+  CHECK(y == 0, "a refused norm wrote %g", y);
+  SUCCEEDS(pyconv_norm(&good, NULL, tensors, NULL));
+  CHECK(y == 2, "2 became %g", y);
+}
+
 void test_abi(void) {
   begin_case(0);
   describe("programs of other versions");
   count_enumerators();
   create_with_later_fields();
+  request_bad_norms();
   pyconv_handle *handle;
   if (!SUCCEEDS(pyconv_handle_create(&problem, &(pyconv_options){.threads = 2}, &handle))) return;
   bind_later_fields(handle);

@@ -36,7 +36,7 @@ def assert_refused(error, name, pass_="forward", **given):
         ("padding", [(0, -1), 0]),
         ("padding", [(1, 2, 3), 0]),
         ("padding", (1, 1, 1, 1)),
-        ("padding", "full"),
+        ("padding", "reflect"),
         ("padding", "causal"),
         ("groups", 0),
         ("groups", 3),
@@ -140,7 +140,7 @@ def test_a_bad_argument_of_conv(error, name, value):
     ("error", "name", "value"),
     [
         (ValueError, "bias", noise((3,))),
-        (ValueError, "bias", 1.0),
+        (ValueError, "bias", [1.0]),
         (TypeError, "bias", "none"),
         (ValueError, "residual", noise((2, 3, 7, 7))),
         (ValueError, "residual", noise((4, 1, 1))),

@@ -15,9 +15,8 @@ import pyconv
 @pytest.mark.parametrize("mode", ["valid", "same", "full"])
 def test_scipy_correlate2d(kernel, mode):
     image, w = noise((31, 37), np.float64), noise(kernel, np.float64)
-    padding = [taps - 1 for taps in kernel] if mode == "full" else mode
     want = scipy.signal.correlate2d(image, w, mode)
-    reference.assert_close(pyconv.conv(image, w, padding=padding), want)
+    reference.assert_close(pyconv.conv(image, w, padding=mode), want)
 
 
 def test_the_reference_agrees_with_scipy_and_its_passes_are_adjoint():

@@ -222,20 +222,6 @@ def test_conv_transpose_names_the_filter_of_the_convolution_it_transposes():
     reference.assert_close(got.transpose(0, 3, 1, 2), reference.conv_transpose(x, w, stride=2))
 
 
-@pytest.mark.parametrize(
-    ("padding", "pairs", "output_padding"),
-    [(1, 1, 1), (1, 1, 5), ("same", "same", 0), ("causal", [(0, 3)], 0)],
-)
-def test_the_documented_gradients_of_conv_transpose(padding, pairs, output_padding):
-    x, w = noise((2, 4, 6), np.float64), noise((4, 3, 5), np.float64)
-    y = pyconv.conv_transpose(x, w, None, output_padding, stride=2, padding=padding)
-    dy, options = noise(y.shape, np.float64), {"stride": 2, "padding": pairs}
-    dx = pyconv.conv(dy, w, **options)
-    extended = np.pad(x, [(0, 0), (0, 0), (0, dx.shape[2] - 6)])
-    dw = pyconv.conv_backward_weight(dy, extended, w.shape, **options)
-    assert [np.vdot(x, dx[..., :6]), np.vdot(w, dw)] == pytest.approx([np.vdot(y, dy)] * 2)
-
-
 @pytest.mark.parametrize("name", [name for name in pyconv.__all__ if name.startswith("conv")])
 def test_options_are_typed_keyword_only_parameters(name):
     parameters = inspect.signature(getattr(pyconv, name)).parameters

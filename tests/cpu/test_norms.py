@@ -143,6 +143,19 @@ def test_same_bits_for_any_thread_count(groups, order):
             assert_same_bits(got, want)
 
 
+@pytest.mark.parametrize("groups", [None, 2])
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16], ids=str)
+def test_more_channels_than_a_kernel_takes(groups, dtype):
+    x, dy, scale, shift = operands((2, 4500, 9), dtype)
+    check(channels_last(x), channels_last(dy), scale, shift, groups=groups, activation="silu")
+
+
+@every_isa
+def test_any_nan_survives_rounding_to_bfloat16(isa):
+    scale = np.uint32([0x7FFFFFFF, 0xFFFFFFFF]).view(np.float32)
+    assert np.isnan(pyconv.norm(noise((2, 2, 256), BFLOAT16), scale, isa=isa)[0]).all()
+
+
 def test_more_samples_than_scratch_holds():
     check(*operands((700, 128, 5)), groups=4)
 
