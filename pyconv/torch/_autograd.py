@@ -92,13 +92,13 @@ def _crossed_gradients(
     return _gradients(ctx, dy, x if tx is None else tx, w if tw is None else tw, needs)
 
 
-class _Function(_private.SingleLevelFunction):  # type: ignore[misc]
-    """Its arguments are three tensors, and then the kernel to run with its other arguments."""
+class Function(_private.SingleLevelFunction):  # type: ignore[misc]
+    """Its `apply` runs no Python of PyTorch's. The last argument holds all but the tensors."""
 
     _compiled_autograd_key = staticmethod(_private.compiled_autograd_key)
 
 
-class Convolution(_Function):
+class Convolution(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, how: Any) -> Any:
         kernel, settings = how
@@ -117,7 +117,7 @@ class Convolution(_Function):
             return _output_tangent(ctx, x, w, tangents[:3], ctx.output_shape)
 
 
-class ConvolutionGradients(_Function):
+class ConvolutionGradients(Function):
     @staticmethod
     def forward(ctx: Any, dy: Tensor, x: Tensor, w: Tensor, how: Any) -> Any:
         kernel, rest = how

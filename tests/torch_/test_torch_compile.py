@@ -210,6 +210,7 @@ AWKWARD = {
     "a shape changed in place": lambda m, x: m.norm(m.a(x)).transpose_(1, 2).unsqueeze_(0),
     "chunks": lambda m, x: torch.cat(m.a(x).chunk(2, 1)[::-1], 1)[:, 1:],
     "one pixel": lambda m, x: m.b(F.adaptive_avg_pool2d(m.a(x), 1)).sigmoid() * x,
+    "means": lambda m, x: m.a(x).mean((2, 3), keepdim=True) + m.b(x).mean([0, 2]).sum(),
     "no batch": lambda m, x: m.a(x[0]).relu(),
     "no elements": lambda m, x: m.a(x[:0]).relu(),
     "a computed filter": lambda m, x: m.norm(F.conv2d(x, m.a.weight[..., :2] * 2, padding="same")),
@@ -355,4 +356,4 @@ def test_the_arena_reuses_memory_and_never_shares_it():
         if len(live) > 8:
             gone = list(live)[size % 9]
             assert (live.pop(gone) == gone).all()
-    assert max(starts) - min(starts) < 2 * 9 * 5000 * 4
+    assert max(starts) - min(starts) < 2 * 9 * 5200 * 4

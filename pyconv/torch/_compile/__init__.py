@@ -23,6 +23,7 @@ from .chains import fuse
 from .checkpoints import use_eager_checkpoints
 from .effects import is_analysable
 from .layout import place_results
+from .means import use_sums
 from .steps import use_pyconv_functions
 
 _DEFAULTS = {"freeze": False, "algorithm": "auto"}
@@ -37,6 +38,7 @@ def _rewritten(module: fx.GraphModule, options: Mapping[str, Any] | None) -> fx.
     if options and is_analysable(graph):
         fuse(graph, **options)
         place_results(graph)
+        use_sums(graph)
     if options:
         use_pyconv_functions(graph)
     copy.recompile()
@@ -58,7 +60,8 @@ def backend(
     as_choice("algorithm", options["algorithm"], ALGORITHMS)
     plain = functools.cache(lambda: _rewritten(module, None).forward)
     # Dynamo guards the inputs' types and keys, so only the thread's state is left to check later.
-    if not is_direct(*(each for each in inputs if torch.is_tensor(each) and each.is_cpu)):
+    on_cpu = [each for each in inputs if torch.is_tensor(each) and each.is_cpu]
+    if not (is_direct(*on_cpu) and _private.CAN_DIFFERENTIATE):
         return plain()
     fused = _rewritten(module, options).forward
 

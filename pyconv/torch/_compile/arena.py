@@ -6,7 +6,6 @@ that fits wastes little, whatever their sizes.
 """
 
 import bisect
-import collections
 import contextlib
 import functools
 import math
@@ -29,75 +28,85 @@ _HUGE_PAGE = 2 << 20
 _PAGE, _STAGGER = 4096, 5 * 64
 
 
-def _advise(memory: mmap.mmap, advice: str) -> None:
-    with contextlib.suppress(AttributeError, OSError):  # not every system takes it
-        memory.madvise(getattr(mmap, advice))
-
-
 class _Slab:
     def __init__(self, size: int) -> None:
         try:
-            self.memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         except OSError as error:
-            raise MemoryError(f"could not allocate {size} bytes: {error.strerror}") from None
-        _advise(self.memory, "MADV_HUGEPAGE")
+            raise RuntimeError(f"could not allocate {size} bytes: {error.strerror}") from None
+        with contextlib.suppress(AttributeError, OSError):  # not every system takes this advice
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        self.memory = memoryview(memory)
         self.edges = [0, size]  # of the gaps: start, end, start, end...
-
-    def is_idle(self) -> bool:
-        return self.edges == [0, len(self.memory)]
 
     def take(self, size: int) -> int | None:
         edges = self.edges
         for i in range(0, len(edges), 2):
             start = edges[i]
-            if start + size <= edges[i + 1]:
-                edges[i : i + 2] = [start + size, edges[i + 1]] * (start + size < edges[i + 1])
+            if start + size < edges[i + 1]:
+                edges[i] += size
+                return start
+            if start + size == edges[i + 1]:
+                del edges[i : i + 2]
                 return start
         return None
 
     def give(self, start: int, end: int) -> None:
+        edges = self.edges
         for edge in (start, end):  # where two gaps meet, there is no edge
-            i = bisect.bisect_left(self.edges, edge)
-            if self.edges[i : i + 1] == [edge]:
-                del self.edges[i]
+            i = bisect.bisect_left(edges, edge)
+            if i < len(edges) and edges[i] == edge:
+                del edges[i]
             else:
-                self.edges.insert(i, edge)
+                edges.insert(i, edge)
 
 
 class _Arena:
+    """A tensor may die at any moment and on any thread, so that only leaves a note in `_ended`."""
+
     def __init__(self) -> None:
         self._start_anew()
         os.register_at_fork(after_in_child=self._start_anew)
 
     def _start_anew(self) -> None:
-        """The old slabs go with their last tensors."""
-        self._slabs: list[_Slab] = []
         self._lock = threading.Lock()
+        self._forget()
+
+    def _forget(self) -> None:
+        """Each slab then goes with its last tensor."""
+        self._slabs: list[_Slab] = []
+        self._leases: dict[int, tuple[object, _Slab, int, int]] = {}  # by id of a weak reference
+        self._ended: list[object] = []
 
     def release(self) -> None:
-        self._slabs = []
+        with self._lock:
+            self._forget()
+
+    def _new_slab(self, size: int) -> _Slab:
+        slab = _Slab(max(_SLAB, -(-size // _HUGE_PAGE) * _HUGE_PAGE))
+        in_use = {lease[1] for lease in self._leases.values()}
+        self._slabs = [*(each for each in self._slabs if each in in_use), slab]
+        return slab
 
     def empty(
         self, size: int, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
     ) -> Tensor:
-        length = -(-size // _PAGE) * _PAGE + _STAGGER
         with self._lock:
-            while _returned:
-                slab, *span = _returned.pop()
-                slab.give(*span)
+            while self._ended:
+                _, slab, begin, end = self._leases.pop(id(self._ended.pop()))
+                slab.give(begin, end)
             for slab in self._slabs:
-                if (start := slab.take(length)) is not None:
+                if (start := slab.take(size)) is not None:
                     break
             else:
-                slab = _Slab(max(_SLAB, -(-length // _HUGE_PAGE) * _HUGE_PAGE))
-                self._slabs = [*(each for each in self._slabs if not each.is_idle()), slab]
-                start = slab.take(length) or 0
-        lease = memoryview(slab.memory)[start : start + size]
-        weakref.finalize(lease, _returned.append, (slab, start, start + length))
-        return torch.frombuffer(lease, dtype=dtype).as_strided_(shape, strides)
+                slab, start = self._new_slab(size), 0
+                slab.take(size)
+            memory = slab.memory[start : start + size]
+            watch = weakref.ref(memory, self._ended.append)
+            self._leases[id(watch)] = watch, slab, start, start + size
+        return torch.frombuffer(memory, dtype=dtype).as_strided_(shape, strides)
 
 
-_returned: collections.deque[tuple[_Slab, int, int]] = collections.deque()
 _ARENA = _Arena()
 ON_RELEASE.append(_ARENA.release)
 
@@ -107,4 +116,5 @@ def arena_allocator(shape: Sequence[int], strides: Sequence[int], dtype: torch.d
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL:
         return allocator(shape, strides, dtype)
-    return functools.partial(_ARENA.empty, size, shape, strides, dtype)
+    padded = -(-size // _PAGE) * _PAGE + _STAGGER
+    return functools.partial(_ARENA.empty, padded, shape, strides, dtype)

@@ -1,6 +1,5 @@
 """A chain as it runs: at most a convolution, a norm and an activation kernel."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -26,8 +25,6 @@ class Linear(NamedTuple):
     bias: Any
 
 
-_convolve: Callable[..., Tensor] = Convolve.apply
-_normalize: Callable[..., Tensor] = Normalize.apply
 _POINTWISE = Settings((1,), (0,), (1,), False, (0,), 1)
 
 
@@ -108,16 +105,16 @@ class Block:
         fused, last = IDENTITY if apart else activation, not apart
         if layer and not norm:
             how = self._places[True, last], layer.settings, fused
-            x = _convolve(x, *self._operands(layer), residual, how)
+            x = Convolve.apply(x, *self._operands(layer), residual, how)
         elif layer:
             how = self._places[True, False], layer.settings, IDENTITY
-            x = _convolve(x, *self._operands(layer), None, how)
+            x = Convolve.apply(x, *self._operands(layer), None, how)
         if norm:
             place = self._places[not layer, last]
-            x = _normalize(x, *self._parameters(norm), residual, (place, norm, fused))
+            x = Normalize.apply(x, *self._parameters(norm), residual, (place, norm, fused))
         if apart:
             place = self._places[False, True]
             if residual is not None:  # whose gradient is this kernel's dx
                 place = place._replace(hidden_dx=place.hidden_dresidual)
-            x = _normalize(x, None, None, None, (place, NO_NORM, activation))
+            x = Normalize.apply(x, None, None, None, (place, NO_NORM, activation))
         return x

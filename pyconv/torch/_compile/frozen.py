@@ -41,18 +41,16 @@ class FrozenLayers:
         self._layers: dict[object, tuple[object, Frozen, object]] = {}
 
     def get(self, layer: Any, norm: Norm | None, dtype: torch.dtype) -> Frozen:
-        tensors = [each for each in (*layer[:2], *(norm or ())[:4]) if each is not None]
-        key, state = tuple(map(id, tensors)), (norm and norm.eps, *map(_version, tensors))
-        entry = self._layers.get(key)
+        sources, w = layer[:2] + norm[:4] if norm else layer[:2], layer.weight
+        # Loading a checkpoint shows in the filter's version. Looking further would cost each call.
+        state = version_of and not w.is_inference() and version_of(w), norm and norm.eps
+        entry = self._layers.get(key := tuple(map(id, sources)))
         if entry is None or entry[0] != state:
+
+            def forget(_: object) -> None:  # an id may be used again once its tensor has gone
+                self._layers.pop(key, None)
+
+            watches = [weakref.ref(each, forget) for each in sources if each is not None]
             with torch.no_grad():
-                frozen = _frozen(layer, norm, dtype)
-            # An id may be used again once its tensor has gone.
-            forget = lambda _: self._layers.pop(key, None)  # noqa: E731
-            self._layers[key] = entry = state, frozen, [weakref.ref(t, forget) for t in tensors]
+                self._layers[key] = entry = state, _frozen(layer, norm, dtype), watches
         return entry[1]
-
-
-def _version(tensor: Tensor) -> object:
-    """Most changes in place show in this, such as loading a checkpoint."""
-    return None if version_of is None or tensor.is_inference() else version_of(tensor)

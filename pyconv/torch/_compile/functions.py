@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional as F
 
-from .._autograd import convolution_backward, needed_gradients
+from .._autograd import Function, convolution_backward, needed_gradients
 from .._eager import is_direct
 from .._plans import gradients
 from .launches import Placement, convolve, normalize, sum_type
@@ -48,7 +48,7 @@ def _through_result(dy: Tensor, y: Tensor, activation: Activation) -> Tensor:
     return torch.where(y <= 0, dy * activation.slope if activation.slope else 0, dy)
 
 
-class Convolve(torch.autograd.Function):
+class Convolve(Function):
     """activation(conv(x, w) + bias + residual), for an activation that is `from_result`."""
 
     @staticmethod
@@ -82,14 +82,16 @@ def _options(x: Tensor, norm: Norm, activation: Activation) -> tuple[Any, ...]:
 
 def _track(norm: Norm, x: Tensor, mean: Tensor, variance: Tensor) -> None:
     """Through `data`, as PyTorch's own update leaves the versions alone too."""
-    count = x.numel() // mean.numel()
-    unbiased = variance * (count / (count - 1))
-    for running, found in ((norm.running_mean, mean), (norm.running_var, unbiased)):
-        found, running = found if found.dim() == 1 else found.mean(0), running.data
-        if running.dtype == found.dtype:
-            running.lerp_(found, norm.momentum)
-        else:
-            running.copy_(running.to(found.dtype).lerp_(found, norm.momentum))
+    unbiasing = norm.momentum / (x.numel() // mean.numel() - 1)
+    if norm.groups is None:
+        mean, variance = mean.mean(0), variance.mean(0)
+    stored = norm.running_mean.data, norm.running_var.data
+    wide = as_type(stored[0], mean.dtype), as_type(stored[1], mean.dtype)
+    wide[0].lerp_(mean, norm.momentum)
+    wide[1].lerp_(variance, norm.momentum).add_(variance, alpha=unbiasing)
+    for running, new in zip(stored, wide, strict=True):
+        if new is not running:
+            running.copy_(new)
 
 
 def as_type(tensor: Any, dtype: torch.dtype) -> Any:
@@ -140,7 +142,7 @@ def _norm_gradients_on_pytorch(ctx: Any, dy: Tensor, needs: Sequence[bool]) -> l
     return [*(next(found) if need else None for need in needs[:3]), dy if needs[3] else None]
 
 
-class Normalize(torch.autograd.Function):
+class Normalize(Function):
     """activation(norm(x) + residual). With a residual, an activation must be `from_result`."""
 
     @staticmethod

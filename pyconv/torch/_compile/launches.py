@@ -1,5 +1,6 @@
 """The kernels as blocks call them: on tensors, with no derivatives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,9 +53,12 @@ def _like(tensor: Tensor, hidden: bool) -> tuple[Sequence[int], Allocate]:
     return _result(tensor.shape, strides, tensor.dtype, hidden)
 
 
-def _readable(tensors: Sequence[Tensor | None]) -> tuple[list[Tensor | None], list[int]]:
-    kept = [tensor if tensor is None else readable(tensor) for tensor in tensors]
-    return kept, [tensor.data_ptr() for tensor in kept if tensor is not None]
+def _readable(tensors: Sequence[Tensor | None]) -> tuple[Sequence[Tensor | None], list[int]]:
+    addresses = [tensor.data_ptr() for tensor in tensors if tensor is not None]
+    if 0 in addresses or math.gcd(*addresses) % torch.float64.itemsize:  # rare: look closer
+        tensors = [tensor if tensor is None else readable(tensor) for tensor in tensors]
+        addresses = [tensor.data_ptr() for tensor in tensors if tensor is not None]
+    return tensors, addresses
 
 
 def convolve(
