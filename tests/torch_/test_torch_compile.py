@@ -2,13 +2,16 @@
 
 import copy
 import itertools
+import sys
 
 import pytest
 
 pytest.importorskip("torch")
 
 import torch
+import torch.distributed.nn  # before there is a group: see examples/torch_ddp.py
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -182,6 +185,18 @@ def changes_the_residual_later(m, x):
     return y.mul_(shortcut.add_(1).detach())
 
 
+def changes_through_an_idle_dropout(m, x):
+    y = m.a(x)
+    F.dropout(y, training=False).view(-1)[::2] = 0
+    return m.b(y)
+
+
+def adds_a_leaf_in_place(m, x):
+    y = m.a(x.detach())
+    y.add_(x)
+    return m.b(y)
+
+
 def leaves_no_grad(m, x):
     with torch.no_grad():
         y = m.a(x)
@@ -197,6 +212,8 @@ AWKWARD = {
             changes_through_views,
             keeps_the_name_after_relu,
             changes_the_residual_later,
+            changes_through_an_idle_dropout,
+            adds_a_leaf_in_place,
             leaves_no_grad,
         )
     },
@@ -269,6 +286,37 @@ def test_a_checkpoint_draws_the_same_numbers_again(blocks, reentrant):
     model = Net(checkpointed)
     torch.testing.assert_close(step(compiled(model), x := batch()), step(model, x))
     assert blocks == ["cna", "cnra"] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_ddp_which_cuts_the_graph_into_buckets(blocks, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    wide = 4096  # so that each filter fills a bucket
+    layers = {"a": nn.Conv2d(C, wide, 3, 1, 1), "b": nn.Conv2d(wide, C, 3, 1, 1)}
+    model, x = Net(residual_block, norm=nn.BatchNorm2d(wide), **layers), batch()
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        replica = nn.parallel.DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1)
+        fast = torch.compile(replica, backend="pyconv")
+        for _ in range(2):
+            torch.testing.assert_close(step(fast, x), step(model, x))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert "".join(blocks).count("c") == "".join(blocks).count("n") == 4
+
+
+def test_tensor_subclasses_and_dual_tensors_stay_pytorchs(blocks):
+    class Marked(torch.Tensor):
+        pass
+
+    model, x = Net(residual_block).eval(), batch()
+    torch.testing.assert_close(compiled(model, fullgraph=False)(x.as_subclass(Marked)), model(x))
+    blocks.clear()
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, -x)
+        got, want = (forward_ad.unpack_dual(each(dual)) for each in (compiled(model), model))
+        torch.testing.assert_close(got, want)
+    assert not blocks
 
 
 def test_higher_and_batched_derivatives():

@@ -10,6 +10,7 @@ the rest runs as it is, under PyTorch's own autograd. Nothing is generated but P
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,9 +20,10 @@ from torch import fx
 from ..._core.arguments import ALGORITHMS, as_choice
 from .. import _private
 from .._eager import is_direct
+from .arena import release_arena
 from .chains import fuse
 from .checkpoints import use_eager_checkpoints
-from .effects import is_analysable
+from .effects import is_analysable, mend_dropouts
 from .layout import place_results
 from .means import use_sums
 from .steps import use_pyconv_functions
@@ -36,6 +38,7 @@ def _rewritten(module: fx.GraphModule, options: Mapping[str, Any] | None) -> fx.
     copy = fx.GraphModule(module, graph)
     use_eager_checkpoints(copy, lambda body, fused: _rewritten(body, options if fused else None))
     if options and is_analysable(graph):
+        mend_dropouts(graph)
         fuse(graph, **options)
         place_results(graph)
         use_sums(graph)
@@ -43,6 +46,26 @@ def _rewritten(module: fx.GraphModule, options: Mapping[str, Any] | None) -> fx.
         use_pyconv_functions(graph)
     copy.recompile()
     return copy
+
+
+class _Compiled:
+    def __init__(self, module: fx.GraphModule, options: Mapping[str, Any]) -> None:
+        self._module, self._fused = module, _rewritten(module, options).forward
+        self._serves: bool | None = None
+        weakref.finalize(self, release_arena)
+
+    @functools.cached_property
+    def _plain(self) -> Callable[..., Any]:
+        return _rewritten(self._module, None).forward
+
+    def run(self, *arguments: Any) -> Any:
+        if not is_direct() or _private.dual_level() >= 0:
+            return self._plain(*arguments)
+        # Dynamo guards their types and keys. Its examples will not do: under DDP they are fake.
+        if self._serves is None:
+            on_cpu = [each for each in arguments if torch.is_tensor(each) and each.is_cpu]
+            self._serves = is_direct(*on_cpu) and _private.CAN_DIFFERENTIATE
+        return (self._fused if self._serves else self._plain)(*arguments)
 
 
 def backend(
@@ -58,14 +81,4 @@ def backend(
     if not isinstance(options["freeze"], bool):
         raise TypeError(f"freeze must be True or False, got {options['freeze']!r}")
     as_choice("algorithm", options["algorithm"], ALGORITHMS)
-    plain = functools.cache(lambda: _rewritten(module, None).forward)
-    # Dynamo guards the inputs' types and keys, so only the thread's state is left to check later.
-    on_cpu = [each for each in inputs if torch.is_tensor(each) and each.is_cpu]
-    if not (is_direct(*on_cpu) and _private.CAN_DIFFERENTIATE):
-        return plain()
-    fused = _rewritten(module, options).forward
-
-    def run(*arguments: Any) -> Any:
-        return (fused if is_direct() and _private.dual_level() < 0 else plain())(*arguments)
-
-    return run
+    return _Compiled(module, options).run

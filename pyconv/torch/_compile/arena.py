@@ -12,6 +12,7 @@ import math
 import mmap
 import os
 import threading
+import time
 import weakref
 from collections.abc import Sequence
 
@@ -24,16 +25,16 @@ from .._memory import Allocate, allocator
 _SMALL = 128 << 10  # under this, malloc reuses memory well by itself
 _SLAB = 1 << 30  # of addresses: only the pages that are touched count
 _HUGE_PAGE = 2 << 20
+_KEEP_SECONDS = (
+    60  # then it starts afresh between two steps, so one large step is not held for good
+)
 # Whole pages and a few cache lines, so that a kernel's streams fall on different sets of L1.
 _PAGE, _STAGGER = 4096, 5 * 64
 
 
 class _Slab:
     def __init__(self, size: int) -> None:
-        try:
-            memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        except OSError as error:
-            raise RuntimeError(f"could not allocate {size} bytes: {error.strerror}") from None
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         with contextlib.suppress(AttributeError, OSError):  # not every system takes this advice
             memory.madvise(mmap.MADV_HUGEPAGE)
         self.memory = memoryview(memory)
@@ -65,36 +66,24 @@ class _Arena:
     """A tensor may die at any moment and on any thread, so that only leaves a note in `_ended`."""
 
     def __init__(self) -> None:
-        self._start_anew()
-        os.register_at_fork(after_in_child=self._start_anew)
-
-    def _start_anew(self) -> None:
-        self._lock = threading.Lock()
-        self._forget()
-
-    def _forget(self) -> None:
-        """Each slab then goes with its last tensor."""
+        self._lock, self._renewed = threading.Lock(), time.monotonic()
         self._slabs: list[_Slab] = []
         self._leases: dict[int, tuple[object, _Slab, int, int]] = {}  # by id of a weak reference
         self._ended: list[object] = []
 
-    def release(self) -> None:
-        with self._lock:
-            self._forget()
-
     def _new_slab(self, size: int) -> _Slab:
-        slab = _Slab(max(_SLAB, -(-size // _HUGE_PAGE) * _HUGE_PAGE))
         in_use = {lease[1] for lease in self._leases.values()}
-        self._slabs = [*(each for each in self._slabs if each in in_use), slab]
-        return slab
+        self._slabs = [slab for slab in self._slabs if slab in in_use]
+        self._slabs.append(_Slab(max(_SLAB, -(-size // _HUGE_PAGE) * _HUGE_PAGE)))
+        return self._slabs[-1]
 
-    def empty(
-        self, size: int, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
-    ) -> Tensor:
+    def lease(self, size: int) -> memoryview:
         with self._lock:
             while self._ended:
                 _, slab, begin, end = self._leases.pop(id(self._ended.pop()))
                 slab.give(begin, end)
+            if not self._leases and time.monotonic() > self._renewed + _KEEP_SECONDS:
+                self._slabs, self._renewed = [], time.monotonic()
             for slab in self._slabs:
                 if (start := slab.take(size)) is not None:
                     break
@@ -104,11 +93,28 @@ class _Arena:
             memory = slab.memory[start : start + size]
             watch = weakref.ref(memory, self._ended.append)
             self._leases[id(watch)] = watch, slab, start, start + size
-        return torch.frombuffer(memory, dtype=dtype).as_strided_(shape, strides)
+        return memory
 
 
-_ARENA = _Arena()
-ON_RELEASE.append(_ARENA.release)
+_arena = _Arena()
+
+
+def release_arena() -> None:
+    """Each slab then goes with its last tensor."""
+    global _arena
+    _arena = _Arena()
+
+
+ON_RELEASE.append(release_arena)
+os.register_at_fork(after_in_child=release_arena)
+
+
+def _empty(size: int, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
+    try:
+        memory = _arena.lease(size)
+    except OSError:  # addresses are rationed
+        return allocator(shape, strides, dtype)()
+    return torch.frombuffer(memory, dtype=dtype).as_strided_(shape, strides)
 
 
 def arena_allocator(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Allocate:
@@ -117,4 +123,4 @@ def arena_allocator(shape: Sequence[int], strides: Sequence[int], dtype: torch.d
     if size < _SMALL:
         return allocator(shape, strides, dtype)
     padded = -(-size // _PAGE) * _PAGE + _STAGGER
-    return functools.partial(_ARENA.empty, padded, shape, strides, dtype)
+    return functools.partial(_empty, padded, shape, strides, dtype)

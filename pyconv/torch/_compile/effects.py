@@ -7,7 +7,7 @@ from torch import fx
 from torch.nn import functional as F
 
 from .. import _private
-from .values import has_known_sizes, storages_of, tensors_of, value_of
+from .values import has_known_sizes, share_storage, storages_of, tensors_of, value_of
 
 
 def _targets(names: str) -> set[object]:
@@ -24,9 +24,9 @@ _VIEWS = _targets(
     "expand expand_as detach size dim numel item"
 )
 # These may hand on the gradient that they get, or a view of it.
-_PASSING = _targets("add sub cat concat pad to type_as float bfloat16 half double")
+_PASSING = _targets("add sub sum cat concat pad to type_as float bfloat16 half double")
 _COMPUTING = _targets(
-    "mul div truediv neg pow square sqrt rsqrt exp abs clamp clamp_min maximum minimum mean sum "
+    "mul div truediv neg pow square sqrt rsqrt exp abs clamp clamp_min maximum minimum mean "
     "relu relu6 leaky_relu prelu elu selu gelu silu mish tanh sigmoid softplus hardtanh hardswish "
     "hardsigmoid softmax layer_norm interpolate new_empty new_zeros new_ones "
     + " ".join(
@@ -42,6 +42,13 @@ def _is_idle_dropout(node: fx.Node) -> bool:
     given: dict[str, object] = dict(zip(("input", "p", "training"), node.args, strict=False))
     given |= node.kwargs
     return node.target in _DROPOUTS and (given.get("training") is False or given.get("p") == 0)
+
+
+def mend_dropouts(graph: fx.Graph) -> None:
+    """A dropout that drops nothing returns its input, but on fake tensors a copy."""
+    for node in graph.nodes:
+        if _is_idle_dropout(node):
+            share_storage(node, node.all_input_nodes[0])
 
 
 def ignores_strides(node: fx.Node) -> bool:

@@ -41,25 +41,27 @@ def place_results(graph: fx.Graph) -> None:
     strict = [n for n in graph.nodes if not (isinstance(n.target, Block) or ignores_strides(n))]
     exposed = storages_of(*(each for node in strict for each in node.all_input_nodes))
     hidden: set[object] = set()
-    # Hidden nodes whose gradient, too, cannot be handed on to a leaf or to a user's hook.
-    private: set[fx.Node] = set()
+    private: set[object] = set()  # hidden, and so is all that its gradient may be handed on to
+
+    def is_private(node: fx.Node | None) -> bool:
+        return node is not None and bool(storages_of(node) & private)
+
     for node in list(graph.nodes):
-        block, own, inputs = node.target, storages_of(node), node.all_input_nodes
+        own, inputs = storages_of(node), node.all_input_nodes
         is_new, is_exposed = not own <= storages_of(*inputs), bool(own & exposed)
-        if isinstance(block, Block):
+        if isinstance(node.target, Block):
             x, layer, _, residual, activation = node.args
-            is_linear = isinstance(layer, Linear)
-            block.place(_order(node, is_exposed), not is_exposed, x in private, residual in private)
-            passed_to = [residual] if residual is not None and activation is None else []
-            hidden |= set() if is_exposed else own
-            if is_exposed and is_linear:
-                _restore_order(graph, node)
+            order = _order(node, is_exposed)
+            node.target.place(order, not is_exposed, is_private(x), is_private(residual))
+            handed_to = [residual] if residual and not activation else []
+            may_differ = not is_exposed or isinstance(layer, Linear)
         else:
-            passed_to = [each for each in inputs if tensors_of(each) and hands_gradient_on(node)]
-            if is_new and hidden & storages_of(*inputs):
-                if is_exposed:
-                    _restore_order(graph, node)
-                else:
-                    hidden |= own
-        if own & hidden and all(each in private for each in passed_to):
-            private.add(node)
+            handed_to = [each for each in inputs if tensors_of(each) and hands_gradient_on(node)]
+            may_differ = is_new and bool(hidden & storages_of(*inputs))
+        if may_differ and is_exposed:
+            _restore_order(graph, node)
+        elif may_differ:
+            hidden |= own
+            private |= own
+        if not all(map(is_private, handed_to)):
+            private -= own

@@ -1,5 +1,6 @@
 """What Dynamo knows of a node's result: the fake tensors that eager PyTorch would give."""
 
+import weakref
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor, fx
 
 from .._memory import DTYPES
 from .._private import is_plain_fake
+
+_TRUE_STORAGES = weakref.WeakKeyDictionary[object, object]()  # where the fake tensors err
 
 
 def value_of(argument: Any) -> Any:
@@ -22,7 +25,13 @@ def tensors_of(node: fx.Node) -> list[Tensor]:
 def storages_of(*nodes: fx.Node) -> set[object]:
     """Views of a tensor, and what changes it in place, have its storage."""
     tensors = (tensor for node in nodes for tensor in tensors_of(node))
-    return {tensor.untyped_storage() for tensor in tensors if is_plain_fake(tensor)}
+    storages = (tensor.untyped_storage() for tensor in tensors if is_plain_fake(tensor))
+    return {_TRUE_STORAGES.get(storage, storage) for storage in storages}
+
+
+def share_storage(node: fx.Node, source: fx.Node) -> None:
+    for storage in storages_of(node) - storages_of(source):
+        (_TRUE_STORAGES[storage],) = storages_of(source)
 
 
 def hint(size: Any) -> Any:
