@@ -65,7 +65,7 @@ static pyconv_tensor random_tensor(const pyconv_problem *p, pyconv_slot slot) {
 
 static pyconv_handle *handle_for(const isa *on, const pyconv_problem *p, int workers) {
   pyconv_handle *handle;
-  if (handle_create_on(on, p, &(pyconv_options){.threads = workers}, &handle))
+  if (pyconv_set_num_threads(workers) || handle_create_on(on, p, &(pyconv_options){0}, &handle))
     errx(2, "%s", pyconv_last_error());
   return handle;
 }

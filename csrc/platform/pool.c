@@ -8,6 +8,7 @@ enum {
   SMALL = 128 * KIB, /* under this, malloc reuses memory well by itself */
   HUGE_PAGE = 2 * MIB,
   POOL_BYTES = 96 * MIB,
+  THREAD_BYTES = 2 * MIB, /* more for scratch, with each thread past the second */
   POOL_BLOCKS = 32
 };
 
@@ -88,17 +89,24 @@ void *pool_take(pool_id id, size_t bytes) {
   return b ? b + 1 : NULL;
 }
 
+static bool exceeds_cap(pool_id id, size_t bytes) {
+  return bytes > POOL_BYTES &&
+         (id != POOL_SCRATCH ||
+          bytes > POOL_BYTES + (size_t)max64(pyconv_get_num_threads() - 2, 0) * THREAD_BYTES);
+}
+
 void pool_give(pool_id id, void *data) {
   if (!data) return;
   block *b = (block *)data - 1;
   pool *p = &pools[id];
   if (b->allocation) {
     free(b->allocation);
-  } else if (b->bytes > POOL_BYTES) {
+  } else if (exceeds_cap(id, b->bytes)) {
     munmap(b, b->bytes);
   } else {
     lock();
-    while (p->count == POOL_BLOCKS || p->bytes + b->bytes > POOL_BYTES) drop_oldest(p);
+    while (p->count == POOL_BLOCKS || (p->count && p->bytes + b->bytes > POOL_BYTES))
+      drop_oldest(p);
     p->blocks[p->count++] = b;
     p->bytes += b->bytes;
     unlock();

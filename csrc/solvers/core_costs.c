@@ -4,7 +4,7 @@
 
 /* What depends on pyconv's code more than on the core. */
 #define CODE_COSTS                                                                                 \
-  .threads = {.team = 5000, .thread = 20000, .stage = 2000, .ragged = 0.3},                        \
+  .threads = {.team = 5000, .thread = 20000, .brief_task = 60000, .stage = 2000, .ragged = 0.3},   \
   .gemm = {.call = 60,                                                                             \
            .tile = 20,                                                                             \
            .entry = 4,                                                                             \

@@ -21,10 +21,11 @@ typedef struct core_costs {
     bool stores_past_caches; /* [M] whether that is faster than storing through them */
   } core;
   struct {
-    double team;   /* [G] cycles to wake threads and wait for them */
-    double thread; /* [G] cycles of work that make one more worth waking */
-    double stage;  /* [G] cycles of waiting at the end of a short stage */
-    double ragged; /* [G] share of a short last range's missing work that is lost */
+    double team;       /* [G] cycles to wake threads and wait for them */
+    double thread;     /* [G] cycles of work that make one more worth waking */
+    double brief_task; /* [G] cycles under which a task is not worth halving for a little balance */
+    double stage;      /* [G] cycles of waiting at the end of a short stage */
+    double ragged;     /* [G] share of a short last range's missing work that is lost */
   } threads;
   struct {                    /* [G] */
     double call, tile, entry; /* cycles around a call, a register tile and an entry of the batch */

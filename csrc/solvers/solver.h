@@ -151,7 +151,17 @@ static inline void limit_threads(plan *p, double cycles) {
     p->threads = (int)max64((int64_t)(cycles / cycles_per_thread), 1);
 }
 
-/* Whether equal tasks are enough to keep all threads busy to the end, even a slow one. */
-static inline bool balances(int64_t tasks, int threads) {
-  return threads == 1 || (tasks >= 2 * threads && tasks * 16 >= round_up(tasks, threads) * 15);
+enum { MANY_THREADS = 8 };
+
+static inline bool is_brief(int64_t tasks, double cycles) {
+  return cycles < costs()->threads.brief_task * (double)tasks;
+}
+
+/* Whether equal tasks of so many cycles in all are enough to keep the threads busy to the end. A
+ * few threads want spare tasks, for a slow one. Many lose more by the work that finer cuts repeat.
+ */
+static inline bool balances(int64_t tasks, int threads, double cycles) {
+  const int64_t slots = round_up(tasks, threads);
+  if (threads >= MANY_THREADS) return 16 * tasks >= (is_brief(tasks, cycles) ? 12 : 14) * slots;
+  return threads == 1 || (tasks >= 2 * threads && 16 * tasks >= 15 * slots);
 }

@@ -116,17 +116,19 @@ static int64_t busy_tasks(const tap_plan *p) {
 
 /* Smaller blocks mean more halo and more passes over the filter; fewer columns mean
  * that more threads gather each packed input. Give up the cheaper first. */
-static void share_among_threads(tap_plan *p) {
+static void share_among_threads(tap_plan *p, double cycles) {
   const int threads = p->base.threads;
   const bool can_cut_columns = p->fold == 1 && !p->base.job.output->takes_whole_pixels;
   int64_t pixels = volume_of(p->blocks.size);
   for (int64_t tasks; threads > 1 && (tasks = busy_tasks(p)) && tasks < 16 * threads;) {
-    if (tasks >= 4 * threads && balances(tasks, threads)) return;
+    const bool even = balances(tasks, threads, cycles);
+    if (even && (tasks >= 4 * threads || (threads >= MANY_THREADS && is_brief(2 * tasks, cycles))))
+      return;
     const bool packs = p->settings.packing == PACK_IN_TASK; /* once for each block */
     const bool cheap_pixels = pixels >= 256 && !packs, cheap_to_repeat = pixels >= 256 || !packs;
     if (can_cut_columns && !cheap_pixels && p->columns.size > p->settings.panel)
       cut_columns(p, p->columns.size / 2);
-    else if (pixels >= 24 && !balances(tasks, threads) && (cheap_to_repeat || tasks < 2 * threads))
+    else if (pixels >= 24 && !even && (cheap_to_repeat || tasks < 2 * threads))
       cut_blocks(p, pixels /= 2);
     else if (cheap_pixels) cut_blocks(p, pixels /= 2);
     else return;
@@ -235,8 +237,11 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
   base->order = order_of(p);
 
   p->resident = inputs_stay(p);
-  if (base->threads > 1) limit_threads(base, shared_pack_cycles(p) + tap_cycles(p));
-  share_among_threads(p);
+  if (base->threads > 1) {
+    const double cycles = tap_cycles(p);
+    limit_threads(base, shared_pack_cycles(p) + cycles);
+    share_among_threads(p, cycles);
+  }
   reserve_scratch(p);
   if (settings->packing == PACK_SHARED && !p->own_filter && p->blocks.total)
     add_stage(base, pack_filter_task, panel_grid(p).total * p->chunks.total, UNLESS_PACKED,

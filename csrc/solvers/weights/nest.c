@@ -162,10 +162,10 @@ static int64_t task_count(const weight_plan *p) {
   return p->splits * p->cut.chunks.total * p->cut.columns.total;
 }
 
-static grid with_inputs(const grid *chunks, int64_t most) {
+static grid with_inputs(const grid *chunks, int64_t most, int64_t unit) {
   const int64_t *size = chunks->size;
   return grid_with(chunks->extent,
-                   (int64_t[]){min64(even_piece(chunks->extent[AXIS_INPUTS], most, 16), size[0]),
+                   (int64_t[]){min64(even_piece(chunks->extent[AXIS_INPUTS], most, unit), size[0]),
                                size[1], size[2], size[3]});
 }
 
@@ -178,23 +178,39 @@ static grid with_fewer_taps(const grid *chunks) {
   return grid_with(chunks->extent, size.count);
 }
 
-/* Squarer sums gather less for each multiply. */
-static void share_among_threads(weight_plan *p) {
+/* Squarer sums gather less for each multiply. Returns false where nothing is left to cut. */
+static bool cut_finer(weight_plan *p, bool taps_too) {
   const job *j = &p->base.job;
-  const bool spans_groups = p->cut.columns.span > j->outputs;
-  while (!balances(task_count(p), p->base.threads)) {
-    const int64_t inputs = p->cut.chunks.size[AXIS_INPUTS];
-    const bool cut_inputs = p->cut.finest_cut >= CUT_INPUTS && inputs >= 32,
-               cut_columns = p->cut.columns.size > p->cut.column_unit;
-    if (cut_inputs && (!cut_columns || inputs > p->cut.columns.size))
-      p->cut.chunks = with_inputs(&p->cut.chunks, round_up(inputs / 2, 16));
-    else if (cut_columns)
-      p->cut.columns = column_grid_of(j, spans_groups, p->cut.columns.size / 2, p->cut.column_unit);
-    else if (p->cut.finest_cut == CUT_TAPS && task_count(p) < p->base.threads &&
-             volume_from(p->cut.chunks.size, AXIS_D) > 1)
-      p->cut.chunks = with_fewer_taps(&p->cut.chunks);
-    else return;
+  weight_settings *cut = &p->cut;
+  const int64_t inputs = cut->chunks.size[AXIS_INPUTS];
+  const bool cut_inputs = cut->finest_cut >= CUT_INPUTS && inputs >= 32,
+             cut_columns = cut->columns.size > cut->column_unit;
+  if (cut_inputs && (!cut_columns || inputs > cut->columns.size))
+    cut->chunks = with_inputs(&cut->chunks, round_up(inputs / 2, 16), 16);
+  else if (cut_columns)
+    cut->columns =
+        column_grid_of(j, cut->columns.span > j->outputs, cut->columns.size / 2, cut->column_unit);
+  else if (taps_too && cut->finest_cut == CUT_TAPS && volume_from(cut->chunks.size, AXIS_D) > 1)
+    cut->chunks = with_fewer_taps(&cut->chunks);
+  else return false;
+  return true;
+}
+
+static void share_among_threads(weight_plan *p, double cycles) {
+  const int threads = p->base.threads;
+  while (!balances(task_count(p), threads, cycles) && cut_finer(p, task_count(p) < threads)) {
   }
+}
+
+static void reserve_thread_scratch(weight_plan *p) {
+  plan *base = &p->base;
+  const int64_t sums_bytes = volume_of(p->cut.chunks.size) * sums_pitch(p);
+  base->thread_bytes = 0;
+  p->sums_at = reserve(&base->thread_bytes, sums_bytes);
+  p->spare_at = reserve(&base->thread_bytes, sums_bytes);
+  if (p->cut.method->may_leak) p->exact_at = exact_reserve(base);
+  p->cut.method->reserve(p);
+  if (p->cut.method->prefetch) prefetch_plan(base, p->cut.method->need);
 }
 
 static double block_cycles(const weight_plan *p) {
@@ -216,21 +232,21 @@ const char *weight_prepare(weight_plan *p, int splits_knob) {
   p->has_partials = p->splits > 1 || p->cut.blocks.total > p->round;
   const double per_split = costs()->copy.gradient * (double)weights,
                reducing = p->has_partials ? per_split * (double)p->splits : 0;
-  if (base->threads > 1) limit_threads(base, block_cycles(p) + per_split + reducing);
-  share_among_threads(p);
+  if (base->threads > 1) {
+    const double cycles = block_cycles(p) + per_split;
+    limit_threads(base, cycles + reducing);
+    share_among_threads(p, cycles);
+  }
 
-  const int64_t sums_bytes = volume_of(p->cut.chunks.size) * sums_pitch(p);
-  p->sums_at = reserve(&base->thread_bytes, sums_bytes);
-  p->spare_at = reserve(&base->thread_bytes, sums_bytes);
-  if (p->cut.method->may_leak) p->exact_at = exact_reserve(base);
   if (p->has_partials) p->partials_at = reserve(&base->shared_bytes, p->splits * p->partial_bytes);
-  p->cut.method->reserve(p);
-  if (p->cut.method->prefetch) prefetch_plan(base, p->cut.method->need);
+  do reserve_thread_scratch(p);
+  while (base->thread_bytes > thread_budget(base) && cut_finer(p, false));
 
   add_stage(base, sum_task, task_count(p), ALWAYS, block_cycles(p) + per_split);
   if (p->has_partials) {
     const int64_t cuts = ceil_div(4 * base->threads, p->cut.chunks.total * p->cut.columns.total);
-    p->slices = with_inputs(&p->cut.chunks, ceil_div(p->cut.chunks.size[AXIS_INPUTS], cuts));
+    p->slices = with_inputs(&p->cut.chunks, ceil_div(p->cut.chunks.size[AXIS_INPUTS], cuts),
+                            base->threads < MANY_THREADS ? 16 : 2);
     add_stage(base, reduce_task, p->slices.total * p->cut.columns.total, ALWAYS, reducing);
   }
   if (sums_bias(p)) bias_reserve(base, &p->bias, p->splits);

@@ -6,10 +6,13 @@
 #include "solvers/region.h"
 #include "tensor/loops.h"
 
-enum { MAX_OUTPUTS = 64, MAX_KEPT_TAPS = CENSUS_SUMS / MAX_OUTPUTS - 1, COMPARED_TAPS = 3 };
+enum { MAX_OUTPUTS = 32, MAX_KEPT_TAPS = CENSUS_SUMS / MAX_OUTPUTS - 1, COMPARED_TAPS = 3 };
 enum { WEIGHTS, SUMS };
 
-static column_grid ranges_of(const job *j) { return column_grid_of(j, false, MAX_OUTPUTS, 16); }
+/* A flipped filter's outputs are often adjacent, and then make the lines that are read. */
+static column_grid ranges_of(const job *j) {
+  return column_grid_of(j, false, j->flipped ? MAX_OUTPUTS : 16, 16);
+}
 
 int64_t filter_screen_tasks(const job *j) { return ranges_of(j).total; }
 

@@ -106,10 +106,10 @@ static int64_t task_count(const winograd_plan *p) {
   return output_tasks(&p->base.job, p->tiling.blocks.total, p->columns.total);
 }
 
-static bool needs_smaller_tasks(const winograd_plan *p) {
+static bool needs_smaller_tasks(const winograd_plan *p, double cycles) {
   return p->base.thread_bytes > thread_budget(&p->base) ||
          block_pixels(&p->tiling) > max64(output_pixel_limit(&p->base.job), 25) ||
-         (p->tiling.blocks.total && !balances(task_count(p), p->base.threads));
+         (p->tiling.blocks.total && !balances(task_count(p), p->base.threads, cycles));
 }
 
 static const char *prepare(plan *base) {
@@ -123,8 +123,10 @@ static const char *prepare(plan *base) {
   p->in_task = value[IN_TASK] && !(j->traits & FILTER_FROZEN);
   const char *reason = lay_out(p, value[TILES], value[COLUMNS]);
   if (reason) return reason;
-  limit_threads(base, task_cycles(p) + (p->in_task ? 0 : filter_cycles(p)));
-  for (int64_t tiles = largest_block(&p->tiling).count; tiles > 1 && needs_smaller_tasks(p);) {
+  const double cycles = base->threads > 1 ? task_cycles(p) : 0;
+  limit_threads(base, cycles + (p->in_task ? 0 : filter_cycles(p)));
+  for (int64_t tiles = largest_block(&p->tiling).count;
+       tiles > 1 && needs_smaller_tasks(p, cycles);) {
     const bool only_unbalanced =
         base->thread_bytes <= thread_budget(base) && !j->output->takes_whole_pixels;
     if (only_unbalanced && p->columns.size > panel) lay_out(p, tiles, p->columns.size / 2);
@@ -163,12 +165,11 @@ static const char *propose_winograd(const job *j, proposals *list) {
   }
   if (j->traits & FILTER_FROZEN) return NULL;
   /* Made in the task, U is used by as many tiles as M has room for. */
-  const int narrow = (int)min64(32 / lanes, min64(vectors, 2));
-  propose_points(
-      j, list,
-      (config){{0, 0, narrow, (int)min64(l2 * 3 / 5 / (point * 32), 160), 32,
-                (int)(max64(l2 / 4 / (point * 32), 48) / (pieces_of(j) * j->axes[AXIS_D].taps)),
-                true}});
+  const int tiles = (int)min64(l2 * 3 / 5 / (point * 32), 160),
+            depth = (int)(max64(l2 / 4 / (point * 32), 48) / (pieces_of(j) * j->axes[AXIS_D].taps));
+  /* Narrower panels make more tasks. */
+  for (int narrow = (int)min64(32 / lanes, min64(vectors, 2)); narrow; narrow--)
+    propose_points(j, list, (config){{0, 0, narrow, tiles, 32, depth, true}});
   return NULL;
 }
 
