@@ -42,7 +42,8 @@ typedef struct core_costs {
     double stencil_factor, row_factor; /* of the tap kernels */
     double lines_factor, broadcast_lines_factor; /* three lines of taps share each load of dy */
     double plane_move; /* vector operations for a pixel that `correlate` packs or stores */
-    /* Of `correlate`, as the other kernels' estimates run low: with 16 registers, and with 32. */
+    /* Of `correlate`, as the other kernels' estimates run low: most of all where they have
+     * 16 registers and read a tensor in place. */
     double plane_factor, roomy_plane_factor;
     double unshared_factor;     /* each multiply waits for a load across cache lines */
     double many_planes_factor;  /* the planes of many inputs come from L2 */

@@ -39,7 +39,7 @@ later_row later_target_row(const job *j, const view *target, int64_t channels, i
 
 enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
 
-static inline bool comes_from_memory(const job *j) { return tensor_bytes(j) > NEAR_BYTES; }
+static inline bool comes_from_memory(const job *j) { return tensor_bytes(j) > L3_SHARE / 2; }
 
 /* Whether the job only waits for memory, and kernels should walk it a few pixels at a time. */
 bool is_memory_bound(const job *j, int64_t columns);

@@ -22,9 +22,14 @@ int64_t plane_pixels(const job *j) {
          source_growth(j);
 }
 
+static bool is_copied(const job *j) {
+  const view source = typical_view(j, SOURCE), target = typical_view(j, TARGET);
+  return !has_lanes(j, &source) || !has_lanes(j, &target);
+}
+
 /* Nothing is kept from one vector to the next but in a copy, which must stay in L2. */
 int plane_columns(const job *j) {
-  if (j->traits & (SOURCE_PLANAR | TARGET_PLANAR) || j->type != j->sum_type) return 32;
+  if (is_copied(j)) return 32;
   return j->kind == JOB_TAPS ? 96 : 192;
 }
 
@@ -76,7 +81,7 @@ double correlation_cycles(const job *j, const correlation *call) {
   const double moved = (double)(call->a.size[0] * call->a.size[1]) + tiles * sums;
   const double plane = tiles * (steps * fmax((sums + 1) * unit, c->core.latency) + c->gemm.call) +
                        c->depthwise.plane_move * moved * unit;
-  const double factor = j->vectors->depthwise_rows < CORRELATION_SUMS
+  const double factor = j->vectors->depthwise_rows < CORRELATION_SUMS && !is_copied(j)
                             ? c->depthwise.plane_factor
                             : c->depthwise.roomy_plane_factor;
   return c->gemm.call + factor * (double)ceil_div(call->channels, j->vectors->lanes) * plane;

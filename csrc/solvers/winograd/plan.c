@@ -161,6 +161,8 @@ static const char *propose_winograd(const job *j, proposals *list) {
   for (int64_t share = 4; share >= 1; share /= 2) {
     const int tiles = (int)clamp64(
         l2 / share / (point * max64(columns, pieces_of(j) * min64(j->inputs, 64))), 14, 96);
+    /* The largest blocks pay only where one then holds all tiles, and U is read once. */
+    if (share == 1 && volume_of(pixel_grid(j, 1, 1, 1).extent) > 16 * tiles) break;
     propose_points(j, list, (config){{0, 0, vectors, tiles, (int)columns, MAX_DEPTH, false}});
   }
   if (j->traits & FILTER_FROZEN) return NULL;
