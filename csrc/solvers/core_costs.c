@@ -61,6 +61,7 @@
                .spilled_point = 8,                                                                 \
                .filter_factor = 0.55,                                                              \
                .gradient_factor = 0.8,                                                             \
+               .strided_factor = 1.45,                                                             \
                .in_place_share = 0.8,                                                              \
                .l2_fill = 0.6,                                                                     \
                .gradient_l2_fill = 0.75,                                                           \

@@ -74,7 +74,8 @@ typedef struct core_costs {
     double tile, vector;         /* cycles around a tile's transform, and each vector of it */
     double point, spilled_point; /* vector operations for a point: in registers, or not */
     double filter_factor, gradient_factor; /* of their transforms, over the source's */
-    double in_place_share;             /* of a copy, for the first reading of a tensor in place */
+    double strided_factor; /* four times the pixels are screened, and V is four times as large */
+    double in_place_share; /* of a copy, for the first reading of a tensor in place */
     double l2_fill, gradient_l2_fill;  /* how much of L2 stays there */
     double far_share, revisited_share; /* of V and M beyond that, and of M for each chunk */
     double far_filter_share, exposed_filter_share; /* of U: behind many tiles, or few */

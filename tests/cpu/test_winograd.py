@@ -37,6 +37,26 @@ def test_ranks_dilation_groups_and_layouts(x, w, options, dtype):
     check_all(Layer(x, w, dtype, **options))
 
 
+@every_dtype
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((2, 17, 23, 30), (18, 17, 3, 3), {"stride": 2, "padding": 1}),
+        ((1, 16, 20, 21), (16, 16, 4, 4), {"stride": 2, "layout": "NHWC"}),
+        ((1, 9, 30, 31), (17, 9, 7, 5), {"stride": (2, 3), "padding": [(3, 0), (1, 2)]}),
+        ((1, 16, 19, 12), (8, 16, 5, 3), {"stride": (2, 1), "dilation": (1, 2)}),
+        ((2, 8, 15, 13, 14), (8, 8, 3, 3, 3), {"stride": 2, "padding": 1, "layout": "NDHWC"}),
+        ((2, 16, 100), (8, 8, 9), {"stride": 4, "groups": 2}),
+    ],
+)
+def test_strides(x, w, options, dtype):
+    layer = Layer(x, w, dtype, **options)
+    for pass_ in ("forward", "backward_weight"):
+        layer.check(pass_, algorithm="winograd")
+    with pytest.raises(ValueError, match="phases"):
+        layer.run("backward_data", algorithm="winograd")
+
+
 @every_pass
 def test_it_is_refused_where_it_does_not_apply(pass_):
     with pytest.raises(ValueError, match="winograd"):

@@ -220,19 +220,21 @@ def assert_within_windows(layer, pass_, got):
     assert (abs(got - layer.exact(pass_)) <= allowed).all()
 
 
-def random_layer(rng, dtype):
+def random_layer(rng, dtype, strided):
     rank, groups = rng.choice([2, 2, 2, 3]), rng.choice([1, 1, 2])
     c, k = (
         groups * rng.choice([3, 8, 16, 24, 70] if rank == 3 else [8, 20, 64, 300]) for _ in "ck"
     )
     kernel = [(3, 3), (3, 3), (3, 3), (2, 2), (5, 5), (1, 7), (3, 4)][rng.integers(7)]
     dilation, sizes = int(rng.choice([1, 1, 1, 2, 3])), rng.integers(7, 15, 2)
+    stride = [2 if strided and taps > 2 and dilation == 1 else 1 for taps in kernel]
     depth = [(), (5,), (2,)] if rank == 3 else [(), (), ()]
     return Layer(
-        (2, c, *depth[1], *map(int, sizes + (np.array(kernel) - 1) * (dilation - 1))),
+        (2, c, *depth[1], *map(int, sizes * stride + (np.array(kernel) - 1) * (dilation - 1))),
         (k, c // groups, *depth[2], *kernel),
         dtype,
         padding=int(rng.integers(3)),
+        stride=[int(rng.integers(1, 3)) if max(stride) > 1 else 1] * (rank - 2) + stride,
         dilation=dilation,
         groups=int(groups),
     )
@@ -243,7 +245,8 @@ def random_layer(rng, dtype):
 def test_the_error_of_an_output_follows_its_own_window(data, filter_):
     rng = np.random.default_rng([SEED, DATA.index(data), [*FILTERS].index(filter_)])
     for pass_ in TAP_PASSES:
-        layer = random_layer(rng, [np.float32, np.float32, *HALVES][rng.integers(4)])
+        dtype = [np.float32, np.float32, *HALVES][rng.integers(4)]
+        layer = random_layer(rng, dtype, strided=pass_ == "forward" and rng.random() < 0.4)
         layer.w[...] = FILTERS[filter_](reference.exact(layer.w))
         source = getattr(layer, SOURCE[pass_])
         values = [source, np.sign(source[:, :1]) * (3 + 0.1 * source) / 3, abs(source)]

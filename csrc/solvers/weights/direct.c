@@ -309,10 +309,13 @@ static const char *prepare_direct(plan *base) {
                                    : p->merges_taps ? SUMS_BY_TAP
                                                     : SUMS_LIKE_DW,
                            .finest_cut = CUT_TAPS,
+                           /* AMX would be configured anew for the last rows of every call. */
+                           .input_unit = gemm->kind == GEMM_AMX ? gemm->rows[p->vectors] : 16,
                            .column_unit =
                                value[SWAP] ? even_piece(j->outputs, 2 * gemm->rows[p->vectors], 1)
                                            : p->vectors * gemm->lanes};
-  cut_filter(&p->pixels, false, min64(even_piece(j->inputs, value[INPUTS], 16), j->inputs),
+  cut_filter(&p->pixels, false,
+             min64(even_piece(j->inputs, value[INPUTS], cut->input_unit), j->inputs),
              value[COLUMNS]);
   const int run_axis = run_axis_of(j, value[FLAT]);
   p->pixels.layout =

@@ -183,10 +183,11 @@ static bool cut_finer(weight_plan *p, bool taps_too) {
   const job *j = &p->base.job;
   weight_settings *cut = &p->cut;
   const int64_t inputs = cut->chunks.size[AXIS_INPUTS];
-  const bool cut_inputs = cut->finest_cut >= CUT_INPUTS && inputs >= 32,
+  const int64_t unit = max64(cut->input_unit, 16);
+  const bool cut_inputs = cut->finest_cut >= CUT_INPUTS && inputs >= 2 * unit,
              cut_columns = cut->columns.size > cut->column_unit;
   if (cut_inputs && (!cut_columns || inputs > cut->columns.size))
-    cut->chunks = with_inputs(&cut->chunks, round_up(inputs / 2, 16), 16);
+    cut->chunks = with_inputs(&cut->chunks, round_up(inputs / 2, unit), unit);
   else if (cut_columns)
     cut->columns =
         column_grid_of(j, cut->columns.span > j->outputs, cut->columns.size / 2, cut->column_unit);

@@ -55,7 +55,7 @@ typedef struct weight_settings {
   finest_cut finest_cut;
   grid blocks, chunks;
   column_grid columns;
-  int64_t column_unit;
+  int64_t column_unit, input_unit; /* what cuts fall on; 0 for the usual 16 inputs */
   int64_t block_pixels;
   int64_t visits;                /* how often one block adds to the sums, if more than once */
   int64_t multiplies_per_weight; /* in one block, for pacing the prefetches */

@@ -13,13 +13,14 @@ static box inputs_of(const job *j, int64_t first, int64_t most) {
 /* One slice of inputs, whose taps are [d][h][w][input][column]. */
 static void transform_taps(const winograd_plan *p, const view *taps, int64_t inputs, char *to) {
   const tiling *t = &p->tiling;
-  const tile_axis *down = &t->axes[AXIS_H], *across = &t->axes[AXIS_W];
   transform call = transform_of(t, TRANSFORM_FILTER, inputs * p->panels.size, p->filter_plane);
-  call.from_stride[0] = taps->stride[AXIS_H], call.from_stride[1] = taps->stride[AXIS_W];
-
+  for (int i = 0; i < 2; i++)
+    call.from_stride[i] = t->axes[AXIS_H + i].step * taps->stride[AXIS_H + i];
   for (int64_t entry = 0; entry < t->entries; entry++) {
-    call.from = taps->data + entry / across->pieces * down->taps * call.from_stride[0] +
-                entry % across->pieces * across->taps * call.from_stride[1];
+    int64_t first[4];
+    entry_taps(t, entry, first);
+    call.from = taps->data;
+    for (int axis = AXIS_D; axis <= AXIS_W; axis++) call.from += first[axis] * taps->stride[axis];
     call.to = to + entry * t->chunk * taps->stride[AXIS_INPUTS];
     p->base.job.vectors->transform(&call);
   }
@@ -94,15 +95,44 @@ static const char *find_filter(worker *w, int64_t task, int64_t chunk, const til
   return filter;
 }
 
+/* The entries that are not zero on a plane. */
+typedef struct batch {
+  offset_pair *entries;
+  int64_t count;
+} batch;
+
+/* Planes differ only in whether they are at the last point along h, and along w. */
+static int kind_of_plane(const tiling *t, int plane) {
+  const int across = t->axes[AXIS_W].points;
+  return 2 * (plane >= t->planes - across) + (plane % across == across - 1);
+}
+
+static void list_batches(const worker *w, const tile_block *b, batch lists[PLANE_KINDS]) {
+  const winograd_plan *p = plan_of(w);
+  const job *j = &p->base.job;
+  const tiling *t = &p->tiling;
+  const int64_t row = p->panels.size * size_of(j->sum_type);
+  for (int kind = 0; kind < PLANE_KINDS; kind++)
+    lists[kind] = (batch){(offset_pair *)(w->scratch + p->batch_at) + kind * t->entries, 0};
+  for (int64_t entry = 0; entry < t->entries; entry++) {
+    const offset_pair at = {entry_offset(j, t, b, entry), entry * t->chunk * row};
+    int live[2];
+    live_points(j, t, entry, live);
+    const int dead = 2 * (live[0] < t->axes[AXIS_H].points) + (live[1] < t->axes[AXIS_W].points);
+    for (int kind = 0; kind < PLANE_KINDS; kind++) {
+      if (!(kind & dead)) lists[kind].entries[lists[kind].count++] = at;
+    }
+  }
+}
+
 static void multiply(worker *w, int64_t task, const tile_block *b, columns outputs) {
   const winograd_plan *p = plan_of(w);
   const job *j = &p->base.job;
   const tiling *t = &p->tiling;
   const int64_t size = size_of(j->sum_type), row = p->panels.size * size,
                 together = entries_together(t);
-  offset_pair *batch = (offset_pair *)(w->scratch + p->batch_at);
-  for (int64_t entry = 0; entry < t->entries; entry++)
-    batch[entry] = (offset_pair){entry_offset(j, t, b, entry), entry * t->chunk * row};
+  batch lists[PLANE_KINDS];
+  list_batches(w, b, lists);
   /* The transform back reads whole vectors, and stale scratch could be subnormal. */
   product call = {.m = b->count,
                   .n = round_up(outputs.count, j->vectors->lanes),
@@ -119,8 +149,9 @@ static void multiply(worker *w, int64_t task, const tile_block *b, columns outpu
       call.a = w->scratch + p->source_at + chunk * t->chunk_bytes + plane * t->plane_bytes;
       call.b = filter + plane * p->filter_plane;
       call.c = w->scratch + p->sums_at + plane * p->sums_plane;
-      for (int64_t entry = 0; entry < t->entries; entry += together) {
-        call.batch = batch + entry, call.count = min64(t->entries - entry, together),
+      const batch *live = &lists[kind_of_plane(t, plane)];
+      for (int64_t entry = 0; entry < live->count; entry += together) {
+        call.batch = live->entries + entry, call.count = min64(live->count - entry, together),
         call.add = chunk || entry;
         j->vectors->gemm->multiply(&call);
       }

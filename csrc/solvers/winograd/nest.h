@@ -16,6 +16,7 @@
 
 /* The transforms amplify rounding errors, so sums are shorter than in the direct solver. */
 enum { MAX_DEPTH = 256 };
+enum { PLANE_KINDS = 4 }; /* each has its own batch */
 
 typedef struct winograd_plan {
   plan base;
@@ -49,14 +50,13 @@ static inline int64_t plain_source_pitch(const job *j) {
   return round_up(j->inputs, j->vectors->lanes) * size_of(j->sum_type);
 }
 
-static inline int64_t padded_taps(const tile_axis *a) { return a->pieces * a->taps; }
-
 static inline int64_t tap_bytes(const winograd_plan *p) {
   return odd_lines(p->taps_slice * p->panels.size * size_of(p->base.job.sum_type));
 }
 
 static inline int64_t all_padded_taps(const winograd_plan *p) {
-  return p->tiling.entries * p->tiling.axes[AXIS_H].taps * p->tiling.axes[AXIS_W].taps;
+  return p->base.job.axes[AXIS_D].taps * padded_taps(&p->tiling.axes[AXIS_H]) *
+         padded_taps(&p->tiling.axes[AXIS_W]);
 }
 
 /* The tasks that make one panel of one chunk of U. */

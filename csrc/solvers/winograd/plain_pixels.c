@@ -42,9 +42,11 @@ static void copy_window(const job *j, const tile_source *source, const block_pix
                       taps->start[AXIS_INPUTS] * size_of(j->sum_type);
   int64_t first[4],
       step[4] = {0, j->axes[AXIS_D].dilation, source->pitch[AXIS_H], source->pitch[AXIS_W]};
-  first[AXIS_D] = pixel->position[AXIS_D] + taps->start[AXIS_D] * step[AXIS_D];
+  first[AXIS_D] =
+      pixel->position[AXIS_D] * j->axes[AXIS_D].step + taps->start[AXIS_D] * step[AXIS_D];
   for (int axis = AXIS_H; axis <= AXIS_W; axis++)
-    first[axis] = (pixel->position[axis] + taps->start[axis]) * step[axis] + pixel->residue[axis];
+    first[axis] = pixel->position[axis] * source->spacing[axis] + taps->start[axis] * step[axis] +
+                  pixel->residue[axis];
   for (int64_t i = 0, d = first[AXIS_D]; i < taps->count[AXIS_D]; i++, d += step[AXIS_D]) {
     for (int64_t k = 0, h = first[AXIS_H]; k < taps->count[AXIS_H]; k++, h += step[AXIS_H]) {
       const bool row_exists = exists(source, AXIS_D, d) && exists(source, AXIS_H, h);

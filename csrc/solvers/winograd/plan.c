@@ -46,7 +46,8 @@ static const char *lay_out(winograd_plan *p, int64_t tiles, int64_t columns) {
                        max64(t->planes * p->sums_plane, max64(t->input_bytes, p->plain.bytes)));
   p->taps_at = reserve(&base->thread_bytes, all_padded_taps(p) * tap_bytes(p));
   p->tile_at = reserve(&base->thread_bytes, block_pixels(&p->tiling) * p->sums_pitch);
-  p->batch_at = reserve(&base->thread_bytes, t->entries * (int64_t)sizeof(offset_pair));
+  p->batch_at =
+      reserve(&base->thread_bytes, PLANE_KINDS * t->entries * (int64_t)sizeof(offset_pair));
   reserve_for_screen(p);
   output_reserve(base, block_pixels(&p->tiling), p->columns.size);
   prefetch_plan(base, BEYOND_L2);
@@ -75,7 +76,7 @@ static double task_cycles(const winograd_plan *p) {
   const int64_t columns = p->columns.size;
   const core_costs *c = costs();
   const double l2 = (double)this_cpu()->l2_bytes;
-  double range = t->planes * (double)j->inputs / (double)t->chunk *
+  double range = t->planes * live_share(j, t) * (double)j->inputs / (double)t->chunk *
                  gemm_cycles(j, j->vectors->gemm, p->base.config.value[VECTORS],
                              (call_size){b.count, columns, t->entries, t->chunk, false});
   range += (double)b.count * transform_cycles(j, t, columns);
@@ -99,7 +100,7 @@ static double task_cycles(const winograd_plan *p) {
     cycles += (b.count < 12 || filter_bytes(p) > 2 * NEAR_BYTES ? c->winograd.exposed_filter_share
                                                                 : c->winograd.far_filter_share) *
               (double)t->blocks.total * far_cycles(filter_bytes(p));
-  return cycles;
+  return source_growth(j) > 1 ? c->winograd.strided_factor * cycles : cycles;
 }
 
 static int64_t task_count(const winograd_plan *p) {
@@ -159,8 +160,9 @@ static const char *propose_winograd(const job *j, proposals *list) {
   const int64_t columns =
       min64(round_up(j->outputs, lanes), round_up(planes > 6 ? 48 : 128, vectors * lanes));
   for (int64_t share = 4; share >= 1; share /= 2) {
-    const int tiles = (int)clamp64(
-        l2 / share / (point * max64(columns, pieces_of(j) * min64(j->inputs, 64))), 14, 96);
+    const int tiles =
+        (int)clamp64(l2 / share / (point * max64(columns, pieces_of(j) * min64(j->inputs, 64))),
+                     source_growth(j) > 1 ? 24 : 14, 96);
     /* The largest blocks pay only where one then holds all tiles, and U is read once. */
     if (share == 1 && volume_of(pixel_grid(j, 1, 1, 1).extent) > 16 * tiles) break;
     propose_points(j, list, (config){{0, 0, vectors, tiles, (int)columns, MAX_DEPTH, false}});

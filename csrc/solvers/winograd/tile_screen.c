@@ -31,6 +31,7 @@ typedef struct screener {
   const tile_screen *screen;
   double scale;                          /* from leaked energy to the square of a safe peak */
   int64_t step[4];                       /* from tap to tap, among the magnitudes */
+  int64_t spacing[4];                    /* from output to output, and from point to point */
   const magnitude *tile;                 /* its first pixel */
   double energy[MAX_POINTS][MAX_POINTS]; /* of the tile, over all depth taps and pieces */
 } screener;
@@ -41,14 +42,15 @@ static double sum_energies(screener *s) {
   double largest = 0;
   memset(s->energy, 0, sizeof s->energy);
   for (int64_t d = 0; d < s->job->axes[AXIS_D].taps; d++) {
-    for (int64_t h = 0; h < down->pieces * down->taps; h += down->taps) {
-      for (int64_t w = 0; w < across->pieces * across->taps; w += across->taps) {
-        const magnitude *row =
-            s->tile + d * s->step[AXIS_D] + h * s->step[AXIS_H] + w * s->step[AXIS_W];
-        for (int a = 0; a < down->points; a++, row += s->step[AXIS_H]) {
+    for (int64_t h = 0; h < down->pieces; h++) {
+      for (int64_t w = 0; w < across->pieces; w++) {
+        const magnitude *row = s->tile + d * s->step[AXIS_D] +
+                               first_tap_of(down, h) * s->step[AXIS_H] +
+                               first_tap_of(across, w) * s->step[AXIS_W];
+        for (int a = 0; a < down->points; a++, row += s->spacing[AXIS_H]) {
           double in_row = 0;
           for (int b = 0; b < across->points; b++) {
-            const double sum = s->energy[a][b] += row[b * s->step[AXIS_W]].energy;
+            const double sum = s->energy[a][b] += row[b * s->spacing[AXIS_W]].energy;
             in_row = sum > in_row ? sum : in_row;
           }
           largest = in_row > largest ? in_row : largest;
@@ -93,7 +95,7 @@ static uint32_t doubtful_outputs(screener *s, const int kept[2]) {
   uint32_t doubtful = 0;
   for (int h = 0; h < kept[0]; h++) {
     for (int w = 0; w < kept[1]; w++) {
-      const magnitude *window = s->tile + h * s->step[AXIS_H] + w * s->step[AXIS_W];
+      const magnitude *window = s->tile + h * s->spacing[AXIS_H] + w * s->spacing[AXIS_W];
       if (!hides(s, window, most[0][h] * most[1][w] * largest) &&
           !hides(s, window, leaked_energy(s, h, w)))
         doubtful |= 1u << (h * kept[1] + w);
@@ -117,11 +119,13 @@ static void list_outputs(const tiling *t, const tile_walk *at, const int kept[2]
 void screen_tiles(const job *j, const tiling *t, const tile_screen *screen, const tile_block *b,
                   const magnitude *source, double concentration, doubts *found) {
   const patches all = source_patches(j, t, b, (columns){0});
-  const view pixels = pixel_view((char *)source, j->sum_type, all.extent, sizeof *source, 0);
+  view pixels = pixel_view((char *)source, j->sum_type, all.extent, sizeof *source, 0);
   screener s = {j, t, screen, .scale = screen->roundings * concentration};
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
     s.step[axis] = volume_from(all.extent, axis + 1) *
                    (axis == AXIS_D ? j->axes[axis].dilation : b->residues[axis]);
+    s.spacing[axis] = s.step[axis] * j->axes[axis].step;
+    pixels.stride[axis] *= j->axes[axis].step;
   }
   found->count = found->kept = 0;
   memset(found->rows, 0, (size_t)b->per_slice * sizeof *found->rows);

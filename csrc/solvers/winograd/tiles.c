@@ -6,7 +6,10 @@ enum { PACKED_CHANNELS = 64 };
 
 const char *winograd_obstacle(const job *j) {
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
-    if (j->axes[axis].step * j->axes[axis].phases > 1) return "the stride is not 1";
+    const tap_axis *a = &j->axes[axis];
+    if (a->phases > 1) return "a stride divides the target into phases";
+    if (a->step > 1 && (a->dilation > 1 || a->taps + (axis == AXIS_D) <= a->step))
+      return "a stride needs a kernel that is longer than itself, and no dilation";
   }
   return j->axes[AXIS_H].taps * j->axes[AXIS_W].taps > 1
              ? NULL
@@ -24,18 +27,53 @@ void propose_points(const job *j, proposals *list, config base) {
 
 /* Pieces of 3 taps, or of 2 where that takes fewer multiplies for each output. */
 static tile_axis axis_of(const tap_axis *a, int points) {
-  if (a->taps == 1) return (tile_axis){1, 1, 1, 1, 1, 1, 1};
-  const int taps =
-      ceil_div(a->taps, 2) * (points - 2) < ceil_div(a->taps, 3) * (points - 1) ? 2 : 3;
+  if (a->taps == 1) return (tile_axis){1, 1, 1, 1, 1, 1, 1, 1};
+  const int taps = pieces_along(a, 2) * (points - 2) < pieces_along(a, 3) * (points - 1) ? 2 : 3;
   return (tile_axis){.points = points,
                      .taps = taps,
                      .outputs = points - taps + 1,
-                     .pieces = ceil_div(a->taps, taps),
-                     .dilation = a->dilation};
+                     .pieces = pieces_along(a, taps),
+                     .dilation = a->dilation,
+                     .step = a->step};
 }
 
 static int64_t slices_of(const job *j, int64_t depths) {
-  return depths + (j->axes[AXIS_D].taps - 1) * j->axes[AXIS_D].dilation;
+  const tap_axis *d = &j->axes[AXIS_D];
+  return (depths - 1) * d->step + (d->taps - 1) * d->dilation + 1;
+}
+
+/* Transformed slices lie by their remainders modulo the stride, so that one tap's are adjacent. */
+static int64_t slots_of(const job *j, int64_t slices) {
+  return round_up(slices, j->axes[AXIS_D].step);
+}
+
+static int64_t slot_of(int64_t slice, int64_t slices, int64_t step) {
+  return step == 1 ? slice : slice % step * ceil_div(slices, step) + slice / step;
+}
+
+void entry_taps(const tiling *t, int64_t entry, int64_t first[4]) {
+  for (int axis = AXIS_W; axis >= AXIS_H; entry /= t->axes[axis--].pieces)
+    first[axis] = first_tap_of(&t->axes[axis], entry % t->axes[axis].pieces);
+  first[AXIS_D] = entry;
+}
+
+void live_points(const job *j, const tiling *t, int64_t entry, int live[2]) {
+  int64_t first[4];
+  entry_taps(t, entry, first);
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
+    const tile_axis *a = &t->axes[axis];
+    live[axis - AXIS_H] = a->points - (first[axis] + (a->taps - 1) * a->step >= j->axes[axis].taps);
+  }
+}
+
+double live_share(const job *j, const tiling *t) {
+  double share = 1;
+  for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
+    const tile_axis *a = &t->axes[axis];
+    const int64_t short_pieces = min64(a->pieces * a->taps - j->axes[axis].taps, a->step);
+    share *= 1 - (double)short_pieces / (double)(a->pieces * a->points);
+  }
+  return share;
 }
 
 static void cut_blocks(const job *j, tiling *t, int64_t tiles) {
@@ -73,7 +111,7 @@ const char *tiling_of(const job *j, const int points[2], int64_t tiles, int64_t 
   cut_blocks(j, t, tiles);
   const tile_block b = largest_block(t);
   t->pitch = round_up(chunk, j->vectors->lanes) * size_of(j->sum_type);
-  t->piece_bytes = slices_of(j, b.spans[AXIS_D]) * b.per_slice * t->pitch;
+  t->piece_bytes = slots_of(j, slices_of(j, b.spans[AXIS_D])) * b.per_slice * t->pitch;
   /* A tile's points must not all fall on one cache set. */
   t->plane_bytes = odd_lines(t->pieces * t->piece_bytes);
   t->chunk_bytes = t->planes * t->plane_bytes;
@@ -96,9 +134,8 @@ tile_block block_at(const tiling *t, int64_t index) {
   return b;
 }
 
-/* `reach` more positions than the tiles have outputs, along h and w. */
-static patches patches_of(const tiling *t, const tile_block *b, columns channels,
-                          const int64_t reach[4]) {
+/* Of the pixels under the tiles' outputs, or else under all their taps. */
+static patches patches_of(const tiling *t, const tile_block *b, columns channels, side which) {
   box pixels;
   memcpy(pixels.start, b->first, sizeof pixels.start),
       memcpy(pixels.count, b->spans, sizeof pixels.count);
@@ -106,7 +143,8 @@ static patches patches_of(const tiling *t, const tile_block *b, columns channels
                .extent = {b->spans[AXIS_N], b->spans[AXIS_D]}};
   for (int axis = AXIS_H; axis <= AXIS_W; axis++) {
     const tile_axis *a = &t->axes[axis];
-    const int64_t positions = b->spans[axis] * a->outputs + reach[axis];
+    const int64_t outputs = b->spans[axis] * a->outputs;
+    const int64_t positions = which == TARGET ? outputs : (outputs - 1) * a->step + padded_taps(a);
     p.dilation[axis] = a->dilation, p.residues[axis] = b->residues[axis];
     p.extent[axis] = positions * b->residues[axis];
     p.count[axis] = b->residues[axis] < a->dilation ? positions : 1;
@@ -116,16 +154,14 @@ static patches patches_of(const tiling *t, const tile_block *b, columns channels
 }
 
 patches target_patches(const tiling *t, const tile_block *b, columns channels) {
-  return patches_of(t, b, channels, (int64_t[4]){0});
+  return patches_of(t, b, channels, TARGET);
 }
 
 patches source_patches(const job *j, const tiling *t, const tile_block *b, columns channels) {
-  int64_t reach[4] = {0};
-  for (int axis = AXIS_H; axis <= AXIS_W; axis++)
-    reach[axis] = t->axes[axis].pieces * t->axes[axis].taps - 1;
-  patches p = patches_of(t, b, channels, reach);
+  patches p = patches_of(t, b, channels, SOURCE);
   p.region.count[AXIS_D] = p.extent[AXIS_D] = slices_of(j, b->spans[AXIS_D]);
-  for (int axis = AXIS_D; axis <= AXIS_W; axis++) p.region.start[axis] += j->axes[axis].origin;
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++)
+    p.region.start[axis] = p.region.start[axis] * j->axes[axis].step + j->axes[axis].origin;
   return p;
 }
 
@@ -147,7 +183,7 @@ static bool reads_in_place(const job *j, const view *tensor, int64_t channels) {
 static job without_unused_source(const job *j) {
   job used = *j;
   for (tap_axis *a = &used.axes[AXIS_H]; a <= &used.axes[AXIS_W]; a++)
-    a->source = clamp64(a->target + tap_offset(a, a->taps - 1), 0, a->source);
+    a->source = clamp64((a->target - 1) * a->step + tap_offset(a, a->taps - 1) + 1, 0, a->source);
   return used;
 }
 
@@ -163,6 +199,7 @@ tile_source open_patches(worker *w, side which, const patches *p, char *data, in
   for (int axis = AXIS_D; axis <= AXIS_W; axis++) {
     const int64_t length = which == SOURCE ? j->axes[axis].source : j->axes[axis].target;
     s.pitch[axis] = in_place ? p->dilation[axis] : p->residues[axis];
+    s.spacing[axis] = s.pitch[axis] * (which == SOURCE ? j->axes[axis].step : 1);
     s.first[axis] = in_place ? -p->region.start[axis] : 0;
     s.end[axis] = in_place ? length - p->region.start[axis] : p->extent[axis];
   }
@@ -223,20 +260,26 @@ transform transform_of(const tiling *t, transform_kind kind, int64_t channels, i
 void transform_tiles(const job *j, const tiling *t, const tile_block *b, const tile_source *from,
                      int64_t slices, const int64_t shift[2], transform call, int64_t row) {
   const int *inputs = call.kind == TRANSFORM_DATA ? call.points : call.terms;
-  for (int i = 0; i < 2; i++)
-    call.from_stride[i] = from->pitch[AXIS_H + i] * from->pixels.stride[AXIS_H + i];
-  const int64_t offset = shift[0] * call.from_stride[0] + shift[1] * call.from_stride[1];
-  for (tile_walk at = {.index = -1}; next_tile(b, slices, &at); call.to += row) {
+  const int64_t depth_step = call.kind == TRANSFORM_DATA ? j->axes[AXIS_D].step : 1;
+  char *rows = call.to;
+  int64_t offset = 0;
+  for (int i = 0, axis = AXIS_H; i < 2; i++, axis++) {
+    call.from_stride[i] = from->spacing[axis] * from->pixels.stride[axis];
+    offset += shift[i] * from->pitch[axis] * from->pixels.stride[axis];
+  }
+  for (tile_walk at = {.index = -1}; next_tile(b, slices, &at);) {
     for (int i = 0, axis = AXIS_H; i < 2; i++, axis++) {
-      const int64_t pitch = from->pitch[axis],
-                    first = (at.span[axis] * t->axes[axis].outputs + shift[i]) * pitch +
-                            at.residue[axis];
-      call.skip[i][0] = (int)clamp64(ceil_div(from->first[axis] - first, pitch), 0, inputs[i]);
+      const int64_t spacing = from->spacing[axis],
+                    first = at.span[axis] * t->axes[axis].outputs * spacing +
+                            shift[i] * from->pitch[axis] + at.residue[axis];
+      call.skip[i][0] = (int)clamp64(ceil_div(from->first[axis] - first, spacing), 0, inputs[i]);
       call.skip[i][1] =
-          (int)clamp64(inputs[i] - ceil_div(from->end[axis] - first, pitch), 0, inputs[i]);
+          (int)clamp64(inputs[i] - ceil_div(from->end[axis] - first, spacing), 0, inputs[i]);
     }
-    if (!exists(from, AXIS_D, at.span[AXIS_D])) call.skip[0][0] = inputs[0];
-    call.from = tile_in(&from->pixels, t, &at, from->pitch) + offset;
+    const int64_t slice = at.span[AXIS_D];
+    if (!exists(from, AXIS_D, slice)) call.skip[0][0] = inputs[0];
+    call.from = tile_in(&from->pixels, t, &at, from->spacing) + offset;
+    call.to = rows + (at.index + (slot_of(slice, slices, depth_step) - slice) * b->per_slice) * row;
     j->vectors->transform(&call);
   }
 }
@@ -279,7 +322,6 @@ static void measure_patches(const job *j, const patches *p, const tile_source *f
 void transform_source(worker *w, const tiling *t, const tile_block *b, columns channels,
                       char *packed, char *transformed, magnitude *measured) {
   const job *j = &w->plan->job;
-  const tile_axis *down = &t->axes[AXIS_H], *across = &t->axes[AXIS_W];
   for (int64_t done = 0, count; done < channels.count; done += count) {
     count = min64(channels.count - done, t->chunk - done % t->chunk);
     if (!reads_in_place(j, &w->operands->source, count)) count = min64(count, PACKED_CHANNELS);
@@ -292,9 +334,9 @@ void transform_source(worker *w, const tiling *t, const tile_block *b, columns c
         transformed + done / t->chunk * t->chunk_bytes + done % t->chunk * size_of(j->sum_type);
 
     for (int64_t piece = 0; piece < t->pieces; piece++, call.to += t->piece_bytes) {
-      const int64_t shift[] = {piece / across->pieces * down->taps,
-                               piece % across->pieces * across->taps};
-      transform_tiles(j, t, b, &pixels, p.extent[AXIS_D], shift, call, t->pitch);
+      int64_t first[4];
+      entry_taps(t, piece, first);
+      transform_tiles(j, t, b, &pixels, p.extent[AXIS_D], first + AXIS_H, call, t->pitch);
     }
   }
 }
@@ -304,7 +346,7 @@ void drop_tiles(const job *j, const tiling *t, const tile_block *b, const int32_
   const int64_t planes = ceil_div(j->inputs, t->chunk) * t->planes;
   for (int64_t i = 0; i < planes * t->pieces; i++) {
     char *piece = transformed + i / t->pieces * t->plane_bytes + i % t->pieces * t->piece_bytes;
-    for (int64_t slice = 0; slice < slices_of(j, b->spans[AXIS_D]); slice++) {
+    for (int64_t slice = 0; slice < slots_of(j, slices_of(j, b->spans[AXIS_D])); slice++) {
       for (int64_t tile = 0; tile < b->per_slice; tile++) {
         if (rows[tile] < 0) continue;
         memmove(piece + (slice * kept + rows[tile]) * t->pitch,
@@ -315,8 +357,10 @@ void drop_tiles(const job *j, const tiling *t, const tile_block *b, const int32_
 }
 
 int64_t entry_offset(const job *j, const tiling *t, const tile_block *b, int64_t entry) {
-  return entry % t->pieces * t->piece_bytes +
-         entry / t->pieces * j->axes[AXIS_D].dilation * b->per_slice * t->pitch;
+  const tap_axis *d = &j->axes[AXIS_D];
+  const int64_t slot =
+      slot_of(entry / t->pieces * d->dilation, slices_of(j, b->spans[AXIS_D]), d->step);
+  return entry % t->pieces * t->piece_bytes + slot * b->per_slice * t->pitch;
 }
 
 double transform_cycles(const job *j, const tiling *t, int64_t channels) {

@@ -4,6 +4,13 @@
  * zeros. Each piece, and each tap along d, is one more entry of the batch-reduce
  * GEMM, so they all add up in the transformed domain.
  *
+ * With a stride, a piece takes every stride-th tap and every stride-th pixel, which makes it a
+ * filter of stride 1 again (Huang et al., DWM, 2020). A piece that lacks its last tap is zero at
+ * the last point, and is not multiplied there.
+ *
+ *   taps     0 1 2        3 taps at stride 2, by F(5, 2): 6 + 5 products for 5 outputs
+ *   piece    a b a
+ *
  * With dilation, a tile takes every dilation-th pixel. The tiles of all residues
  * interleave to fill one span:
  *
@@ -18,9 +25,18 @@
 
 typedef struct tile_axis {
   int points, taps, outputs; /* of one piece: points = taps + outputs - 1 */
-  int64_t pieces, dilation;
+  int64_t pieces, dilation, step;
   int64_t residues, residue_parts; /* in one block, and the blocks that one span makes */
 } tile_axis;
+
+static inline int64_t first_tap_of(const tile_axis *a, int64_t piece) {
+  return piece % a->step + piece / a->step * a->step * a->taps;
+}
+
+/* From the first tap to the last, with the zeros that fill pieces up. */
+static inline int64_t padded_taps(const tile_axis *a) {
+  return first_tap_of(a, a->pieces - 1) + (a->taps - 1) * a->step + 1;
+}
 
 typedef struct tiling {
   tile_axis axes[4];       /* AXIS_H and AXIS_W */
@@ -42,10 +58,24 @@ typedef struct tile_block {
 
 const char *winograd_obstacle(const job *j);
 
+static inline int64_t pieces_along(const tap_axis *a, int taps) {
+  const int64_t round = a->step * taps;
+  return a->taps / round * a->step + min64(a->taps % round, a->step);
+}
+
 /* About how many pieces a filter is cut into along h and w. Each has its own transformed source. */
 static inline int64_t pieces_of(const job *j) {
-  return ceil_div(j->axes[AXIS_H].taps, 3) * ceil_div(j->axes[AXIS_W].taps, 3);
+  return pieces_along(&j->axes[AXIS_H], 3) * pieces_along(&j->axes[AXIS_W], 3);
 }
+
+/* The first tap of an entry of the batch, along d, h and w. */
+void entry_taps(const tiling *t, int64_t entry, int64_t first[4]);
+
+/* The points at which an entry's piece is not zero, along h and w. */
+void live_points(const job *j, const tiling *t, int64_t entry, int live[2]);
+
+/* What share of all entries' points are. */
+double live_share(const job *j, const tiling *t);
 
 /* Adds a config for each sensible pair of point counts to `base`, in its first two knobs. */
 void propose_points(const job *j, proposals *list, config base);
@@ -81,7 +111,8 @@ region patch_at(const patches *p, int64_t index, view *in_scratch);
 /* The pixels that a block's tiles are read from: the tensor itself, or a padded copy. */
 typedef struct tile_source {
   view pixels;
-  int64_t pitch[4];         /* from one of a tile's pixels to the next */
+  int64_t pitch[4];         /* from one tap's pixel to the next's */
+  int64_t spacing[4];       /* from one of a tile's pixels to the next */
   int64_t first[4], end[4]; /* the pixels that exist, in the view's own indices */
 } tile_source;
 
@@ -119,8 +150,7 @@ static inline char *tile_in(const view *v, const tiling *t, const tile_walk *at,
   return data;
 }
 
-/* Transforms every tile of `slices` depths to consecutive rows. `shift` moves each by some of its
- * pixels. */
+/* Transforms every tile of `slices` depths to consecutive rows. `shift` moves each by some taps. */
 void transform_tiles(const job *j, const tiling *t, const tile_block *b, const tile_source *from,
                      int64_t slices, const int64_t shift[2], transform call, int64_t row);
 

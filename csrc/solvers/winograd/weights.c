@@ -43,14 +43,14 @@ static void add_taps(worker *w, int64_t entry, int64_t inputs, int64_t outputs, 
   const winograd_plan *p = plan_of(w);
   const job *j = &w->plan->job;
   transform call = transform_of(&p->tiling, TRANSFORM_TAPS, outputs, p->sums_plane);
-  for (int axis = AXIS_W; axis >= AXIS_H; entry /= p->tiling.axes[axis--].pieces) {
+  int64_t first[4];
+  entry_taps(&p->tiling, entry, first);
+  for (int axis = AXIS_D; axis <= AXIS_W; axis++) advance(&sums, axis, first[axis]);
+  for (int i = 0, axis = AXIS_H; i < 2; i++, axis++) {
     const tile_axis *a = &p->tiling.axes[axis];
-    const int64_t first = entry % a->pieces * a->taps;
-    call.keep[axis - AXIS_H] = (int)min64(j->axes[axis].taps - first, a->taps);
-    call.to_stride[axis - AXIS_H] = sums.stride[axis];
-    advance(&sums, axis, first);
+    call.keep[i] = (int)min64(ceil_div(j->axes[axis].taps - first[axis], a->step), a->taps);
+    call.to_stride[i] = a->step * sums.stride[axis];
   }
-  advance(&sums, AXIS_D, entry);
   call.add = add;
   for (int64_t input = 0; input < inputs; input++) {
     call.from = w->scratch + p->sums_at + input * p->row;
@@ -87,7 +87,12 @@ static void accumulate(worker *w, const weight_work *work) {
       for (int64_t entry = 0; entry < t->entries; entry++) {
         const char *source = w->scratch + p->source_at + input / t->chunk * t->chunk_bytes +
                              entry_offset(j, t, &b, entry);
-        for (int plane = 0; plane < t->planes; plane++) {
+        /* No tap that is kept takes anything from the other planes, which hold an earlier entry's.
+         */
+        int live[2];
+        live_points(j, t, entry, live);
+        for (int i = 0; i < live[0] * live[1]; i++) {
+          const int plane = i / live[1] * t->axes[AXIS_W].points + i % live[1];
           call.a = source + plane * t->plane_bytes;
           call.b = w->scratch + p->gradient_at + plane * p->gradient_plane;
           call.c = w->scratch + p->sums_at + plane * p->sums_plane;
@@ -117,9 +122,9 @@ static double cycles(const weight_plan *weights) {
   const int64_t inputs = weights->cut.chunks.size[AXIS_INPUTS],
                 outputs = min64(weights->cut.column_unit, weights->cut.columns.size);
   const double transform = costs()->winograd.gradient_factor * transform_cycles(j, t, outputs);
-  const double products =
-      t->planes * gemm_cycles(j, j->vectors->gemm, p->vectors,
-                              (call_size){t->chunk, outputs, 1, b.count, false});
+  const double products = t->planes * live_share(j, t) *
+                          gemm_cycles(j, j->vectors->gemm, p->vectors,
+                                      (call_size){t->chunk, outputs, 1, b.count, false});
   double panel = target_cycles(j, t, outputs) + (double)b.count * transform;
   panel += (double)(t->entries * inputs) * (products / (double)t->chunk + transform);
   const double source_bytes = (double)(ceil_div(inputs, t->chunk) * t->chunk_bytes);
