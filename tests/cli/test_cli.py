@@ -59,10 +59,9 @@ def test_bench_table_without_pytorch(cli, suite, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     text = cli("bench", suite, "--budget", 0, "--rows", "uneven")
     (line,) = (each for each in text.splitlines() if "uneven[b]" in each)
-    row = read_suite(suite)[0]
-    assert "x".join(map(str, (row.n, row.c, *row.input))) in line
-    assert f" {row.count} " in line
-    assert row.dtype in line
+    assert " ".join(line.split()).startswith(
+        "uneven[b] 1 1x6x31 4 of 4, stride 2, dilation 2, groups 2 float32 "
+    )
     assert "of peak" in text
     assert "wide" not in text
     assert "PyTorch" not in text
