@@ -14,7 +14,6 @@ from torch import Tensor
 from .._core.arguments import BACKWARD_BIAS
 from . import _aten, _private
 from ._aten import Settings
-from ._memory import allocator
 
 _META = torch.empty(0, device="meta")
 
@@ -72,7 +71,7 @@ def _fits_both_formats(shape: Sequence[int]) -> bool:
 
 def _their_result(pass_: int, x: Tensor, w: Tensor, dy: Tensor | None, settings: Settings) -> Any:
     # Stand-ins, since the operand that a pass does not read may have no memory.
-    x, w = (allocator(each.shape, each.stride(), each.dtype)().zero_() for each in (x, w))
+    x, w = (each.new_empty_strided(each.shape, each.stride()).zero_() for each in (x, w))
     return _aten.own_result(pass_, x, w, None if dy is None else dy.detach(), settings)
 
 

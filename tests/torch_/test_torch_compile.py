@@ -27,12 +27,15 @@ def blocks(monkeypatch):
     seen, call = [], block.Block.__call__
 
     def noted(self, x, *parts):
-        seen.append("".join(c for c, part in zip("cnra", parts, strict=True) if part is not None))
+        letters = "gnra" if isinstance(parts[0], block.Gate) else "cnra"
+        seen.append("".join(c for c, part in zip(letters, parts, strict=True) if part is not None))
         return call(self, x, *parts)
 
     monkeypatch.setattr(block.Block, "__call__", noted)
     monkeypatch.setattr(arena, "_SMALL", 1)
     monkeypatch.setattr(steps, "_linear_is_faster", lambda: True)
+    monkeypatch.setattr(steps, "_LINEAR_MULTIPLIES", 0)
+    monkeypatch.setattr(steps, "_GATE_ELEMENTS", 0)
     torch.compiler.reset()
     torch.manual_seed(0)
     return seen
@@ -148,6 +151,17 @@ def test_linear_layers_between_permutations(blocks):
     assert blocks[:4] == ["c", "ca", "c", "c"]
 
 
+def squeeze_and_excite(m, x):
+    y = m.a(x)
+    gate = m.b(F.adaptive_avg_pool2d(y, 1)).sigmoid()
+    return m.a(gate * y) + x * gate + gate[:1] * x
+
+
+def test_gates(blocks):
+    assert_follows_eager(Net(squeeze_and_excite))
+    assert blocks[:5] == ["c", "ca", "g", "g", "cr"]
+
+
 def changes_the_input_on_the_way(m, x):
     x = x * 2
     y = m.a(x.detach().clone()) + F.conv2d(x, m.b.weight.detach(), padding=1)
@@ -226,7 +240,7 @@ AWKWARD = {
     "random numbers": lambda m, x: m.b(F.dropout2d(m.a(F.dropout(m.b(x), 0.3)), 0.3)),
     "a shape changed in place": lambda m, x: m.norm(m.a(x)).transpose_(1, 2).unsqueeze_(0),
     "chunks": lambda m, x: torch.cat(m.a(x).chunk(2, 1)[::-1], 1)[:, 1:],
-    "one pixel": lambda m, x: m.b(F.adaptive_avg_pool2d(m.a(x), 1)).sigmoid() * x,
+    "one pixel": lambda m, x: m.b(F.adaptive_avg_pool2d(m.a(x), 1)).sigmoid(),
     "means": lambda m, x: m.a(x).mean((2, 3), keepdim=True) + m.b(x).mean([0, 2]).sum(),
     "no batch": lambda m, x: m.a(x[0]).relu(),
     "no elements": lambda m, x: m.a(x[:0]).relu(),
@@ -327,7 +341,8 @@ def test_higher_and_batched_derivatives():
         return rows, torch.autograd.grad(dx.square().sum(), list(model.parameters()))
 
     x = batch().requires_grad_()
-    model = Net(lambda m, x: residual_block(m, m.norm(m.a(x).relu())), other=nn.GroupNorm(2, C))
+    model = Net(lambda m, x: residual_block(m, m.norm(squeeze_and_excite(m, m.a(x).relu()))))
+    model.other = nn.GroupNorm(2, C).double()
     for training in (True, False):
         model.train(training)
         torch.testing.assert_close(derivatives(compiled(model)), derivatives(model))
@@ -346,12 +361,15 @@ def test_bfloat16_is_as_close_to_exact_as_eagers(blocks, autocast):
         )
 
     dtype = torch.float32 if autocast else torch.bfloat16
-    model, x = Net(lambda m, x: residual_block(m, m.a(x))).to(dtype), batch(8, C, 9, 9).to(dtype)
+    model, x = (
+        Net(lambda m, x: residual_block(m, squeeze_and_excite(m, m.a(x)))).to(dtype),
+        batch(8, C, 9, 9).to(dtype),
+    )
     exact = run(copy.deepcopy(model).double(), x.double())
     got, want = run(compiled(model), x), run(model, x)
     assert [each.dtype for each in got] == [each.dtype for each in want]
     assert error(got) < 2 * error(want)
-    assert blocks == ["c", "cna", "cnra"]
+    assert blocks[-2:] == ["cna", "cnra"]
 
 
 def test_fifty_steps_stay_as_close_as_eagers_two_formats():

@@ -6,7 +6,7 @@ the rest runs as it is, under PyTorch's own autograd. Nothing is generated but P
     compiling   steps: what a node is -> chains: which steps join -> layout: where results lie
                 values: what Dynamo knows of tensors; effects: what other nodes read and write
     running     block -> functions: derivatives -> launches -> arena
-                  +-> frozen: folded and packed weights
+                  +-> gates, and frozen: folded and packed weights
 """
 
 import functools

@@ -20,11 +20,10 @@ import torch
 from torch import Tensor
 
 from ..._cpu.machine import ON_RELEASE
-from .._memory import Allocate, allocator
+from .._memory import HUGE_PAGE, Allocate, allocator
 
 _SMALL = 128 << 10  # under this, malloc reuses memory well by itself
 _SLAB = 1 << 30  # of addresses: only the pages that are touched count
-_HUGE_PAGE = 2 << 20
 _KEEP_SECONDS = (
     60  # then it starts afresh between two steps, so one large step is not held for good
 )
@@ -74,7 +73,7 @@ class _Arena:
     def _new_slab(self, size: int) -> _Slab:
         in_use = {lease[1] for lease in self._leases.values()}
         self._slabs = [slab for slab in self._slabs if slab in in_use]
-        self._slabs.append(_Slab(max(_SLAB, -(-size // _HUGE_PAGE) * _HUGE_PAGE)))
+        self._slabs.append(_Slab(max(_SLAB, -(-size // HUGE_PAGE) * HUGE_PAGE)))
         return self._slabs[-1]
 
     def lease(self, size: int) -> memoryview:

@@ -11,6 +11,7 @@ from .frozen import FrozenLayers
 from .functions import IDENTITY, NO_NORM, Convolve, Normalize, as_type, norm_forward
 from .functions import Activation as Activation
 from .functions import Norm as Norm
+from .gates import Gate, Multiply
 from .launches import Placement, convolve, sum_type
 
 
@@ -52,11 +53,13 @@ class Block:
     def __call__(
         self,
         x: Tensor,
-        layer: Conv | Linear | None,
+        layer: Conv | Linear | Gate | None,
         norm: Norm | None,
         residual: Tensor | None,
         activation: Activation | None,
     ) -> Any:
+        if isinstance(layer, Gate):
+            return Multiply.apply(x, layer.factors, self._places[True, True])
         activation = activation or IDENTITY
         operands = x, residual, *(layer or ())[:2], *(norm or ())[:2]
         recording = torch.is_grad_enabled() and any_requires_grad(*operands)

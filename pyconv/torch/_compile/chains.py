@@ -2,8 +2,8 @@
 
     [convolution or linear] -> [norm] -> [+ residual] -> [activation]
 
-A chain starts with one of the first two. Nothing else uses the results within it, so it can run
-where its last step stood, provided that no node on the way minds, or changes what it reads.
+A chain starts with one of the first two, or is a gate alone. Nothing else uses the results within
+it, so it can run where its last step stood, if no node on the way minds or changes what it reads.
 """
 
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from torch import fx, nn
 from .block import Activation, Block, Conv, Linear, Norm
 from .effects import written_by
 from .frozen import FrozenLayers
+from .gates import Gate
 from .steps import Add, Step, read_step
 from .values import storages_of, value_of
 
-_POSITIONS = {Conv: 0, Linear: 0, Norm: 1, Add: 2, Activation: 3}
+_POSITIONS = {Conv: 0, Linear: 0, Gate: 0, Norm: 1, Add: 2, Activation: 3}
 
 _Chain = dict[fx.Node, Step]
 
@@ -48,14 +49,14 @@ def _may_wait_for(chain: _Chain, user: fx.Node) -> bool:
 
 def _next_step(chain: _Chain, user: fx.Node) -> Step | None:
     last, read = [*chain][-1], read_step(user)
-    if read is None:
+    if read is None or isinstance(chain[last], Gate):
         return None
     source, step = read
     if isinstance(step, Add) and step.other is last and not step.in_place:
         source, step = last, Add(source, False)
     if source is not last or _POSITIONS[type(step)] <= _POSITIONS[type(chain[last])]:
         return None
-    if isinstance(step, Norm) and (isinstance(chain[last], Linear) or last in step):
+    if isinstance(step, Norm) and isinstance(chain[last], Linear):
         return None
     return step if _may_wait_for(chain, user) else None
 
@@ -65,7 +66,7 @@ def _chains(graph: fx.Graph) -> list[tuple[fx.Node, _Chain]]:
     chains, taken = [], set[fx.Node]()
     for node in graph.nodes:
         read = None if node in taken else read_step(node)
-        if read and isinstance(read[1], (Conv, Linear, Norm)):
+        if read and isinstance(read[1], (Conv, Linear, Gate, Norm)):
             chain: _Chain = {node: read[1]}
             while len(node.users) == 1 and (user := next(iter(node.users))) not in taken:
                 if (step := _next_step(chain, user)) is None:

@@ -39,7 +39,7 @@ IDENTITY = Activation(None, 0.0, False)
 NO_NORM = Norm(None, None, None, None, 0, False, 0.0, 0.0)
 
 
-def _is_plain(dy: Tensor) -> bool:
+def is_plain(dy: Tensor) -> bool:
     """False where a backward pass is itself differentiated, mapped or traced."""
     return not (torch.is_grad_enabled() or is_dynamo_compiling()) and is_direct(dy)
 
@@ -63,7 +63,7 @@ class Convolve(Function):
         place, settings, activation = ctx.how
         x, w, y = ctx.saved_tensors
         *needs, need_dresidual, _ = needed_gradients(ctx)
-        if not _is_plain(dy):
+        if not is_plain(dy):
             dy = dy if y is None else _through_result(dy, y, activation)
             found = convolution_backward(dy, x, w, needs, *settings) if any(needs) else [None] * 3
             return *found, dy if need_dresidual else None, None
@@ -158,7 +158,7 @@ class Normalize(Function):
     def backward(ctx: Any, dy: Tensor) -> Any:
         place, _, options = ctx.how
         needs = ctx.needs_input_grad
-        if not _is_plain(dy):
+        if not is_plain(dy):
             return *_norm_gradients_on_pytorch(ctx, dy, needs), None
         y, x, *rest = ctx.saved_tensors
         names = "dx", "dscale", "dshift", "dresidual"

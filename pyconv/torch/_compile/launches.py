@@ -33,12 +33,12 @@ class Placement(NamedTuple):
         if pass_ == BACKWARD_BIAS:
             return _result(shape, (1,), x.dtype, False)
         if pass_ == BACKWARD_WEIGHT:
-            return _like(given["weight"], False)
-        return _like(x, self.hidden_dx) if pass_ == BACKWARD_DATA else self.output(shape, x)
+            return like(given["weight"], False)
+        return like(x, self.hidden_dx) if pass_ == BACKWARD_DATA else self.output(shape, x)
 
     def output(self, shape: Sequence[int], x: Tensor) -> tuple[Sequence[int], Allocate]:
         if self.order is None:
-            return _like(x, self.hidden)
+            return like(x, self.hidden)
         return _result(shape, dense_strides(shape, 1, self.order), x.dtype, self.hidden)
 
 
@@ -48,7 +48,7 @@ def _result(
     return strides, (arena_allocator if hidden else allocator)(shape, strides, dtype)
 
 
-def _like(tensor: Tensor, hidden: bool) -> tuple[Sequence[int], Allocate]:
+def like(tensor: Tensor, hidden: bool) -> tuple[Sequence[int], Allocate]:
     strides = torch.empty_like(tensor, device="meta").stride()
     return _result(tensor.shape, strides, tensor.dtype, hidden)
 
@@ -108,8 +108,8 @@ def _plan_norm(
         "y": place.output(x.shape, x),
         "mean": by_group,
         "variance": by_group,
-        "dx": _like(x, place.hidden_dx),
-        "dresidual": _like(x, place.hidden_dresidual),
+        "dx": like(x, place.hidden_dx),
+        "dresidual": like(x, place.hidden_dresidual),
         "dscale": by_channel,
         "dshift": by_channel,
     }

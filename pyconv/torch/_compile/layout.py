@@ -9,7 +9,7 @@ results of blocks, and what PyTorch computes from those, are *hidden*.
 from torch import Tensor, fx
 
 from ..._core.layout import dense_strides
-from .block import Block, Linear
+from .block import Block, Conv, Linear
 from .effects import hands_gradient_on, ignores_strides
 from .values import axis_order, storages_of, tensors_of, value_of
 
@@ -34,7 +34,7 @@ def _order(block: fx.Node, is_exposed: bool) -> tuple[int, ...] | None:
         return 0, 2, 1
     if is_exposed:
         return axis_order(y)
-    return (0, *range(2, y.dim()), 1) if layer else None
+    return (0, *range(2, y.dim()), 1) if isinstance(layer, Conv) else None
 
 
 def place_results(graph: fx.Graph) -> None:

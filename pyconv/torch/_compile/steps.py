@@ -6,8 +6,9 @@ step, or None. A step's fields are nodes here; the compiled graph fills in their
 
 import functools
 import inspect
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,8 @@ from ..._native import describe_cpu
 from .. import _functional, _ops
 from .._aten import Settings, for_each_axis
 from .block import Activation, Conv, Linear, Norm
-from .values import hint, is_served, value_of
+from .gates import Gate
+from .values import are_equal, hint, is_served, value_of
 
 
 class Add(NamedTuple):
@@ -26,11 +28,12 @@ class Add(NamedTuple):
     in_place: bool
 
 
-Step = Conv | Linear | Norm | Add | Activation
+Step = Conv | Linear | Gate | Norm | Add | Activation
 _Read = tuple[Any, Step] | None
 
-# Under this many rows, packing the weights takes longer than the product gains.
-_LINEAR_ROWS = 64
+# Under these, packing the weights or calling from Python takes longer than the product gains.
+_LINEAR_ROWS, _LINEAR_MULTIPLIES = 64, 1 << 25
+_GATE_ELEMENTS = 1 << 15  # of a sample, which costs a call
 
 
 def _convolution(input: Any, weight: Any, bias: Any, *settings: Any) -> _Read:
@@ -75,6 +78,10 @@ def _conv_transpose(
     )
 
 
+def _elements(shape: Sequence[int]) -> int:
+    return math.prod(map(hint, shape))
+
+
 @functools.cache
 def _linear_is_faster() -> bool:
     """PyTorch multiplies matrices with MKL, which is tuned for Intel. The CPU decides, and not a
@@ -86,9 +93,27 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> _Read:
     x, w = value_of(input), value_of(weight)
     if not (_linear_is_faster() and is_served(input) and w.dim() == 2):
         return None
-    if bias is not None and value_of(bias).shape != w.shape[:1]:
+    if bias is not None and not are_equal(value_of(bias).shape, w.shape[:1]):
         return None
-    return (input, Linear(weight, bias)) if hint(x.shape[:-1].numel()) >= _LINEAR_ROWS else None
+    rows = _elements(x.shape[:-1])
+    is_large = rows >= _LINEAR_ROWS and rows * _elements(w.shape) >= _LINEAR_MULTIPLIES
+    return (input, Linear(weight, bias)) if is_large else None
+
+
+def _mul(input: Any, other: Any) -> _Read:
+    if not (is_served(input) and is_served(other)):
+        return None
+    if _elements(value_of(input).shape) < _elements(value_of(other).shape):
+        input, other = other, input
+    x, factors = value_of(input), value_of(other)
+    if (
+        x.dim() not in (3, 4, 5)
+        or x.dtype != factors.dtype
+        or not (x.requires_grad and factors.requires_grad)
+    ):
+        return None
+    is_gate = are_equal(factors.shape, (*x.shape[:2], *[1] * (x.dim() - 2)))
+    return (input, Gate(other)) if is_gate and _elements(x.shape[1:]) >= _GATE_ELEMENTS else None
 
 
 def _batch_norm(
@@ -133,7 +158,11 @@ def _add(in_place: bool, input: Any, other: Any) -> _Read:
     if not (is_served(input) and is_served(other)) or input is other:
         return None
     x, y = value_of(input), value_of(other)
-    return (input, Add(other, in_place)) if x.dtype == y.dtype and x.shape == y.shape else None
+    return (
+        (input, Add(other, in_place))
+        if x.dtype == y.dtype and are_equal(x.shape, y.shape)
+        else None
+    )
 
 
 def _activation(name: str, input: Any, inplace: bool = False) -> _Read:
@@ -168,6 +197,7 @@ _READERS: dict[object, Callable[..., _Read]] = {
     F.group_norm: _group_norm,
     **dict.fromkeys((operator.add, torch.add, "add"), functools.partial(_add, False)),
     **dict.fromkeys((operator.iadd, "add_"), functools.partial(_add, True)),
+    **dict.fromkeys((operator.mul, torch.mul, "mul"), _mul),
     F.leaky_relu: _leaky_relu,
     F.hardtanh: _hardtanh,
     F.gelu: _gelu,

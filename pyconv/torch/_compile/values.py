@@ -1,6 +1,7 @@
 """What Dynamo knows of a node's result: the fake tensors that eager PyTorch would give."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -37,6 +38,11 @@ def share_storage(node: fx.Node, source: fx.Node) -> None:
 def hint(size: Any) -> Any:
     """A symbolic size's value in this call, or None if data decide it. It adds no guard."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def are_equal(shape: Sequence[Any], other: Sequence[Any]) -> bool:
+    """It adds a guard where they are equal only in this call."""
+    return [*map(hint, shape)] == [*map(hint, other)] and tuple(shape) == tuple(other)
 
 
 def has_known_sizes(tensor: Tensor) -> bool:
