@@ -50,6 +50,7 @@
   .nest = {.tap_range = 400,                                                                       \
            .weight_block = 300,                                                                    \
            .far_filter_share = 0.25,                                                               \
+           .hidden_line = 20,                                                                      \
            .planar_factor = 1.03,                                                                  \
            .loose_filter_factor = 1.2,                                                             \
            .large_loose_filter_factor = 2,                                                         \

@@ -65,7 +65,8 @@ typedef struct core_costs {
   struct {                          /* [G] */
     double tap_range, weight_block; /* cycles of loop nest around each */
     double far_filter_share;        /* of a filter beyond L2, which comes in for every block */
-    double planar_factor;           /* rows far apart are prefetched less well than a panel */
+    double hidden_line;   /* cycles of multiplies for each line, from which a prefetch list pays */
+    double planar_factor; /* rows far apart are prefetched less well than a panel */
     double loose_filter_factor, large_loose_filter_factor; /* unpacked, and no matrix */
     double trimmed_factor;      /* multiplies that it is worth adding, to pad nothing */
     double trimmed_copy_factor; /* the same, where the input is copied anyway */

@@ -41,6 +41,10 @@ double pack_cycles(const job *j, double packed_elements, bool kept_in_cache);
 /* What one pass can count on finding in L3 again. */
 enum { NEAR_BYTES = 8 * MIB };
 
+enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
+
+static inline bool comes_from_memory(const job *j) { return tensor_bytes(j) > L3_SHARE / 2; }
+
 /* Reading this many bytes that are not in L2. */
 double far_cycles(double bytes);
 

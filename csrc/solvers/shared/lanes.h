@@ -37,9 +37,5 @@ later_rows later_source_rows(const job *j, const packed_input *s, const box *tap
 later_row later_target_row(const job *j, const view *target, int64_t channels, int64_t phase,
                            int64_t rows);
 
-enum { L3_SHARE = 24 * MIB }; /* the most that a few cores can count on */
-
-static inline bool comes_from_memory(const job *j) { return tensor_bytes(j) > L3_SHARE / 2; }
-
 /* Whether the job only waits for memory, and kernels should walk it a few pixels at a time. */
 bool is_memory_bound(const job *j, int64_t columns);

@@ -89,6 +89,23 @@ static double filter_cycles(const tap_plan *p) {
   return cycles;
 }
 
+/* It follows two tensors that are read and written from end to end. Only where they come from
+ * memory, and there are multiplies to hide that behind, is a list still faster. */
+bool tap_walks_in_order(const tap_plan *p) {
+  const job *j = &p->base.job;
+  if (taps_of(j) > 1 || source_growth(j) > 1 || p->chunks.total * p->columns.total > 1 ||
+      !p->blocks.total || takes_pairs(p->settings.gemm))
+    return false;
+  const tap_work work = typical_work(p);
+  const view source = typical_view(j, SOURCE), target = typical_view(j, TARGET);
+  packed_input input;
+  if (!tap_reads_in_place(p, &source, &work, &input) || !tap_writes_in_place(p, &target, &work))
+    return false;
+  const double lines =
+      (double)(summed_pixels(p) * (j->inputs + j->outputs) * size_of(j->type)) / CACHE_LINE;
+  return !comes_from_memory(j) || multiply_cycles(p) < costs()->nest.hidden_line * lines;
+}
+
 double tap_cycles(const tap_plan *p) {
   const job *j = &p->base.job;
   if (!p->blocks.total) return 0;

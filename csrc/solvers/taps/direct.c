@@ -95,7 +95,7 @@ static const char *propose_direct(const job *given, proposals *list) {
     patch = patch > taps_of(j) / j->axes[axis].step ? taps_of(j) : patch * j->axes[axis].step;
   const int64_t pixel_bytes = max64(j->inputs * size * max64(patch / 4, 1),
                                     min64(j->outputs, columns) * size_of(j->sum_type));
-  const int64_t pixels = clamp64(l2 / 4 / pixel_bytes, 96, tall ? 2048 : 512);
+  const int64_t pixels = clamp64(l2 / 4 / pixel_bytes, 96, tall || taps_of(j) == 1 ? 2048 : 512);
   for (int folds = 0; folds <= (fold > 1); folds++) {
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       int widths[2];

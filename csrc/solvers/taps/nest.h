@@ -137,6 +137,9 @@ static inline packed_input largest_input(const tap_plan *p) {
                      padded_depth(p->settings.gemm, gathered_channels(p)));
 }
 
+/* Whether the hardware's prefetcher serves the tasks better than a list would. */
+bool tap_walks_in_order(const tap_plan *p);
+
 /* Of all tasks of tap_task. It needs `resident`. */
 double tap_cycles(const tap_plan *p);
 

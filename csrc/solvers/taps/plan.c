@@ -189,7 +189,7 @@ static void reserve_scratch(tap_plan *p) {
   if (s->method->buffer_bytes)
     p->buffer_at = reserve(&base->thread_bytes, s->method->buffer_bytes(p));
   output_reserve(base, summed_pixels(p), p->columns.size);
-  prefetch_plan(base, s->method->prefetch);
+  if (!tap_walks_in_order(p)) prefetch_plan(base, s->method->prefetch);
   p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
 }
 

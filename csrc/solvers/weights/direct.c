@@ -154,8 +154,8 @@ static void accumulate(worker *w, const weight_work *work) {
   packed_input s;
   gradient_panels g = gradient_panels_of(&p->pixels, block.count);
   if (!reads_source_in_place(p, &w->operands->source, &part, &s)) s = pack_source(w, &part, swaps);
-  if (!reads_gradient_in_place(p, &w->operands->target, &part, &g))
-    pack_gradient(w, &part, !swaps, &g);
+  const bool packs_dy = !reads_gradient_in_place(p, &w->operands->target, &part, &g);
+  if (packs_dy) pack_gradient(w, &part, !swaps, &g);
   const merged_taps merged = merged_taps_of(p, &s, taps);
   offset_pair *batch = (offset_pair *)(w->scratch + p->pixels.kernel_at);
   product rows = {.batch = batch,
@@ -169,9 +169,9 @@ static void accumulate(worker *w, const weight_work *work) {
                   .vectors = p->vectors,
                   .add = work->add,
                   .ahead = &w->ahead};
-  /* A panel of dy stays in L1 for all taps of a row. With one tap, a sliver of x stays there
-   * instead. */
-  const int64_t wide = taps_of(j) == 1 && !swaps ? work->outputs.count : g.panel;
+  /* A panel of dy stays in L1 for all taps of a row. With one tap and packed panels, a sliver of x
+   * stays there instead. */
+  const int64_t wide = taps_of(j) == 1 && packs_dy && !swaps ? work->outputs.count : g.panel;
   for (int64_t row = 0; row < taps->count[AXIS_D] * taps->count[AXIS_H]; row++) {
     const int64_t d = row / taps->count[AXIS_H], h = row % taps->count[AXIS_H];
     const int64_t tap[4] = {0, taps->start[AXIS_D] + d, taps->start[AXIS_H] + h};
@@ -266,13 +266,19 @@ static const char *propose_direct(const job *j, proposals *list) {
   if (taps == 1 && !takes_pairs(gemm) && !(j->traits & SOURCE_PLANAR) &&
       pixels * (min64(inputs, j->inputs) + columns) > 2 * elements)
     pixels /= 2;
+  /* With few inputs, dy is read in place, once for each row of tiles: from L1, or nearly. */
+  const int64_t line = columns * size_of(j->type);
+  if (taps == 1 && j->inputs < FEW_INPUTS && !(j->traits & TARGET_PLANAR) && j->type == j->sum_type)
+    pixels = (int)clamp64(3 * this_cpu()->l1_bytes / 2 / line, 64, pixels);
   int widths[MAX_VECTORS], proposed = 0;
   const int ranked =
       rank_tile_widths(j, gemm, merged_inputs(j, inputs), j->outputs, widths, MAX_VECTORS);
   for (int i = 0; i < ranked && proposed < 2; i++) {
     /* A step takes one cache line of the packed input however few rows use it, so tiles must be
      * tall. */
-    if (gemm->rows[widths[i]] < 6 && j->inputs >= FEW_INPUTS) continue;
+    const int least_rows =
+        widths[i] * gemm->lanes >= j->outputs ? 4 : 6; /* less, if it is read once */
+    if (gemm->rows[widths[i]] < least_rows && j->inputs >= FEW_INPUTS) continue;
     proposed++;
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       for (int planar = takes_pairs(gemm);
