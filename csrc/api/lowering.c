@@ -101,8 +101,8 @@ unsigned operands_of(const geometry *g, pyconv_pass pass, const tensor tensors[R
                   .target = pixels_of(target),
                   .filter = filter_of(w, is_flipped(g, pass)),
                   .bias = swap_channel_axes(tensors[ROLE_BIAS].view),
-                  .residual = pixels_of(&tensors[ROLE_RESIDUAL]),
                   .matrix = tensors[ROLE_MATRIX].view};
+  if (tensors[ROLE_RESIDUAL].view.data) o->residual = pixels_of(&tensors[ROLE_RESIDUAL]);
   const unsigned traits = is_planar(source) * SOURCE_PLANAR | is_planar(target) * TARGET_PLANAR;
   if (kind_of(pass) != JOB_TAPS) return traits;
   return traits | !is_blocked(&o->filter) * FILTER_PLAIN |

@@ -19,19 +19,22 @@ static void add_term(terms *list, int64_t stride, int64_t count) {
   list->term[i] = (term){abs64(stride), count - 1};
 }
 
+static int64_t add_level(terms *list, int64_t stride, int64_t count) {
+  add_term(list, stride, count);
+  return min64(stride, 0) * (count - 1);
+}
+
 /* Adds the tensor's axes, spare lanes included. Returns its lowest byte's offset from `data`. */
 static int64_t add_axes(terms *list, const tensor *t) {
   int64_t lowest = 0;
   for (int axis = 0; axis < AXES; axis++) {
     const blocking *b = &t->view.blocks[axis == AXIS_C];
     const bool blocked = axis % AXIS_C == 0 && b->size;
-    const int64_t strides[] = {t->view.stride[axis], b->middle_stride, b->inner_stride};
-    const int64_t counts[] = {blocked ? ceil_div(t->size[axis], b->size) : t->size[axis],
-                              blocked ? b->size / b->inner : 1, blocked ? b->inner : 1};
-    for (int level = 0; level < 3; level++) {
-      add_term(list, strides[level], counts[level]);
-      lowest += min64(strides[level], 0) * (counts[level] - 1);
-    }
+    lowest += add_level(list, t->view.stride[axis],
+                        blocked ? ceil_div(t->size[axis], b->size) : t->size[axis]);
+    if (blocked)
+      lowest += add_level(list, b->middle_stride, b->size / b->inner) +
+                add_level(list, b->inner_stride, b->inner);
   }
   return lowest;
 }
@@ -43,7 +46,8 @@ static int64_t span_from(const terms *list, int first) {
 }
 
 void tensor_find_bounds(tensor *t) {
-  terms axes = {0};
+  terms axes;
+  axes.count = 0;
   t->low = t->view.data + add_axes(&axes, t);
   t->high = t->low + span_from(&axes, 0) + size_of(t->view.type);
 }
@@ -84,7 +88,8 @@ bool tensors_coincide(const tensor *a, const tensor *b) {
 /* Two indices meet if a positive step on one axis is undone by steps of either sign
  * on the later ones. */
 bool tensor_overlaps_itself(const tensor *t) {
-  terms axes = {0};
+  terms axes;
+  axes.count = 0;
   add_axes(&axes, t);
   for (int i = 0; i < axes.count; i++) {
     const int64_t span = span_from(&axes, i + 1), stride = axes.term[i].stride;

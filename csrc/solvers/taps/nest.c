@@ -157,17 +157,22 @@ static int64_t chunk_index(const tap_plan *p, const box *reach, int64_t nth) {
   return index;
 }
 
-/* One of the phases along w that share a view. */
-static view phase_of(const tap_plan *p, view v, int64_t phase) {
-  advance(&v, AXIS_W, phase);
-  v.stride[AXIS_W] *= p->merged_phases;
-  return v;
+/* The phases along w that share the work's sums take turns. */
+static void multiply_phases(worker *w, const tap_work *all) {
+  const tap_plan *p = tap_plan_of(w);
+  tap_work one = *all;
+  one.sums.stride[AXIS_W] *= p->merged_phases, one.results.stride[AXIS_W] *= p->merged_phases;
+  for (int64_t i = 0; i < p->merged_phases; i++, one.phase[AXIS_W]++) {
+    one.sums.data = all->sums.data + i * all->sums.stride[AXIS_W];
+    one.results.data = all->results.data + i * all->results.stride[AXIS_W];
+    p->settings.method->multiply(w, &one);
+  }
 }
 
-static void sum_chunks(worker *w, int64_t task, const tap_work *whole) {
-  tap_work part = *whole, *work = &part;
+static void sum_chunks(worker *w, int64_t task, tap_work *work) {
+  const register_epilogue *epilogue = work->epilogue;
   const tap_plan *p = tap_plan_of(w);
-  const int64_t source = task / tasks_per_source(p), first_phase = work->phase[AXIS_W];
+  const int64_t source = task / tasks_per_source(p);
   const box reach = chunks_in_reach(p, work);
   if (p->own_filter && w->held < 0) {
     for (int64_t i = 0; i < panel_grid(p).total * p->chunks.total; i++) pack_filter_task(w, i);
@@ -178,14 +183,11 @@ static void sum_chunks(worker *w, int64_t task, const tap_work *whole) {
     work->taps = grid_box(&p->chunks, chunk);
     const packed_input s = find_input(w, chunk, work, p->resident && w->held == source);
     work->input = &s, work->add = nth > 0;
-    work->epilogue = nth + 1 == volume_of(reach.count) ? whole->epilogue : NULL;
+    work->epilogue = nth + 1 == volume_of(reach.count) ? epilogue : NULL;
     find_weights(w, chunk, work);
     if (prefetches(w) && p->fetches_filter) prefetch_next_chunk(w, task, chunk, work);
-    for (int64_t i = 0; i < p->merged_phases; i++) {
-      work->phase[AXIS_W] = first_phase + i;
-      work->sums = phase_of(p, whole->sums, i), work->results = phase_of(p, whole->results, i);
-      p->settings.method->multiply(w, work);
-    }
+    if (p->merged_phases > 1) multiply_phases(w, work);
+    else p->settings.method->multiply(w, work);
   }
   w->held = source;
 }
