@@ -1,8 +1,8 @@
 """Norms with their activation, forward and backward, beside PyTorch's separate operators.
 
-PyTorch runs in both memory formats, and its better time counts. "of copy" is the time that a plain
-copy of the same tensor would need for the bytes that a pass must move, over the pass's own: 3
-tensors forward and 5 backward.
+PyTorch runs in both memory formats, and its better time counts. A pass moves 3 tensors forward and
+5 backward. "of copy" sets its speed beside that of copying the same tensor, which may be in cache,
+and "of memory" beside that of a copy too large for any cache.
 """
 
 import json
@@ -17,7 +17,7 @@ import numpy as np
 import pyconv
 from pyconv._cli.comparison import heading
 from pyconv._cli.output import new_table, show
-from pyconv._tune.timing import Timed, medians
+from pyconv._tune.timing import Timed, copy_bandwidth, medians
 
 # How many norms have each (channels, height and width).
 RESNET50 = {
@@ -100,7 +100,8 @@ def measure(args: Namespace, shape: Shape, activation: str) -> dict[str, float]:
         "backward": backward,
         "copy": lambda: target.copy_(source),
     }
-    return dict(zip(calls, medians([*calls.values()], args.budget, warm_up=True), strict=True))
+    seconds = medians([*calls.values()], args.budget, warm_up=True)
+    return dict(zip(calls, seconds, strict=True), memory=2 * source.nbytes / args.bandwidth)
 
 
 def ratios(seconds: dict[str, float]) -> dict[str, float]:
@@ -108,13 +109,16 @@ def ratios(seconds: dict[str, float]) -> dict[str, float]:
     return {
         "ms": 1e3 * ours,
         "PyTorch": min(seconds["last"], seconds["first"]) / ours,
-        "forward of copy": 1.5 * seconds["copy"] / seconds["forward"],
-        "backward of copy": 2.5 * seconds["copy"] / seconds["backward"],
+        **{
+            f"{pass_} of {limit}": tensors / 2 * seconds[limit] / seconds[pass_]
+            for limit in ("copy", "memory")
+            for pass_, tensors in (("forward", 3), ("backward", 5))
+        },
     }
 
 
 def script(args: Namespace) -> int:
-    results = {}
+    results, args.bandwidth = {}, copy_bandwidth(args.how["threads"])
     for suite in args.suites:
         shapes, activation = suites(args.batch)[suite]
         times = {shape: measure(args, shape, activation) for shape in shapes}
@@ -125,8 +129,8 @@ def script(args: Namespace) -> int:
         rows = {str(name): ratios(each) for name, each in (times | {"total": total}).items()}
         table = new_table(["shape"], list(rows["total"]))
         for name, row in rows.items():
-            cells = zip(("{:.3f}", "{:.2f}x", "{:.0%}", "{:.0%}"), row.values(), strict=True)
-            table.add_row(name, *(text.format(value) for text, value in cells))
+            ms, speedup, *shares = row.values()
+            table.add_row(name, f"{ms:.3f}", f"{speedup:.2f}x", *(f"{each:.0%}" for each in shares))
         show("", f"{suite}: {heading(args.facts)}", table)
         results[suite] = rows
     if args.json:

@@ -7,7 +7,8 @@
  *   forward    y = activation(z)
  *   backward   dz = dy * activation'(z), which is dresidual
  *              sums of dz and of dz * d
- *              dx = dz * gain + d * tilt + level */
+ *              dx = dz * gain, for statistics that do not depend on x
+ *   tilted     dx = dz * gain + d * tilt + level */
 #pragma once
 
 #include "platform/common.h"
@@ -20,13 +21,12 @@ enum { CENTER, GAIN, OFFSET, TILT, LEVEL, COEFFICIENTS };
 
 /* Columns are adjacent. Channels are the rows or the columns, and at most NORM_WIDTH. */
 typedef struct norm_lines {
-  /* By pyconv_norm_slot; NULL for what is left out. `backward` takes y, if it is there, for z. */
+  /* By pyconv_norm_slot; NULL for what is left out. Gradients take y, if it is there, for z. */
   char *at[NORM_OPERANDS];
   int64_t pitch[NORM_OPERANDS]; /* from row to row, in bytes */
   pyconv_dtype type;
   int64_t rows, cols;
   bool channel_rows;
-  bool tilted; /* otherwise dx = dz * gain */
   pyconv_activation activation;
   double negative_slope;
   /* Arrays of the sum type, read in whole vectors. Beside bfloat16, a NaN has no low bits. */
@@ -39,5 +39,5 @@ typedef void norm_kernel(const norm_lines *);
 
 typedef struct norm_kernels {
   int columns; /* rows are fastest at a multiple of this */
-  norm_kernel *moments, *forward, *backward;
+  norm_kernel *moments, *forward, *backward, *tilted;
 } norm_kernels;

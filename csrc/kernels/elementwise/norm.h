@@ -17,7 +17,7 @@ enum {
   AHEAD = 2 * KIB      /* of prefetches: the hardware's stop at each page */
 };
 
-typedef enum sweep_kind { MOMENTS, FORWARD, BACKWARD } sweep_kind;
+typedef enum sweep_kind { MOMENTS, FORWARD, BACKWARD, TILTED } sweep_kind;
 
 /* The first three are constants wherever this is inlined, as are `count` and, mostly, `lanes`. */
 typedef struct bundle {
@@ -26,6 +26,7 @@ typedef struct bundle {
   bool channel_rows;
   const norm_lines *lines;
   const real *coefficients;
+  pyconv_activation activation;
   int64_t row, col;
   int count, lanes;
 } bundle;
@@ -120,8 +121,8 @@ INLINE void normalize(bundle b, const vec d[BUNDLE], vec z[BUNDLE]) {
 INLINE void activate_as(bundle b, pyconv_activation activation, vec z[BUNDLE]) {
   const vec slope = vec_splat((real)b.lines->negative_slope);
   vec inner[BUNDLE], dy[BUNDLE];
-  inner_functions(inner, z, b.count, activation, b.kind == BACKWARD);
-  if (b.kind == BACKWARD) load_bundle(b, PYCONV_NORM_DY, dy);
+  inner_functions(inner, z, b.count, activation, b.kind >= BACKWARD);
+  if (b.kind >= BACKWARD) load_bundle(b, PYCONV_NORM_DY, dy);
   EACH(i) {
     z[i] = b.kind == FORWARD ? activate_with(z[i], inner[i], activation, slope)
                              : gradient_with(z[i], inner[i], dy[i], activation, slope);
@@ -129,7 +130,7 @@ INLINE void activate_as(bundle b, pyconv_activation activation, vec z[BUNDLE]) {
 }
 
 INLINE void activate_bundle(bundle b, vec z[BUNDLE]) {
-  switch (b.lines->activation) {
+  switch (b.activation) {
   case PYCONV_IDENTITY: return activate_as(b, PYCONV_IDENTITY, z);
   case PYCONV_RELU: return activate_as(b, PYCONV_RELU, z);
   case PYCONV_RELU6: return activate_as(b, PYCONV_RELU6, z);
@@ -155,7 +156,7 @@ INLINE void add_sums(bundle b, const vec v[BUNDLE], const vec d[BUNDLE], sums *t
 }
 
 INLINE void store_input_gradient(bundle b, vec dz[BUNDLE], const vec d[BUNDLE]) {
-  if (b.lines->tilted) {
+  if (b.kind == TILTED) {
     EACH(i) {
       const vec rest = vec_fma(d[i], coefficient(b, TILT, i), coefficient(b, LEVEL, i));
       dz[i] = vec_fma(dz[i], coefficient(b, GAIN, i), rest);
@@ -171,10 +172,11 @@ INLINE void sweep_bundle(bundle b, sums *to) {
   vec d[BUNDLE], z[BUNDLE];
   load_deviations(b, d);
   if (b.kind == MOMENTS) return add_sums(b, d, d, to);
-  if (b.kind == BACKWARD && at[PYCONV_NORM_Y]) load_bundle(b, PYCONV_NORM_Y, z);
+  if (b.kind >= BACKWARD && at[PYCONV_NORM_Y]) load_bundle(b, PYCONV_NORM_Y, z);
   else normalize(b, d, z);
   activate_bundle(b, z);
   if (b.kind == FORWARD) return store_bundle(b, PYCONV_NORM_Y, z);
+  if (b.kind == TILTED) return store_input_gradient(b, z, d);
   if (b.lines->sums) add_sums(b, z, d, to);
   if (at[PYCONV_NORM_DRESIDUAL]) store_bundle(b, PYCONV_NORM_DRESIDUAL, z);
   if (at[PYCONV_NORM_DX]) store_input_gradient(b, z, d);
@@ -188,7 +190,9 @@ INLINE void sweep_one(bundle b, sums *to) {
   sweep_bundle(b, to);
 }
 
-INLINE bool has_sums(bundle b) { return b.kind != FORWARD && b.lines->sums; }
+INLINE bool has_sums(bundle b) {
+  return b.kind == MOMENTS || (b.kind == BACKWARD && b.lines->sums);
+}
 
 INLINE void sweep_channel_rows(bundle b) {
   const norm_lines *l = b.lines;
@@ -221,13 +225,25 @@ INLINE void add_pair_widened(bundle b, double *to, vec first, vec second) {
   add_widened(to, vec_load(lanes[0])), add_widened(to + LANES, vec_load(lanes[1]));
 }
 
+INLINE void sweep_bundles_as(bundle b, pyconv_activation activation, int64_t end, int64_t cols,
+                             sums *s) {
+  for (b.activation = activation; b.row < end; b.row += BUNDLE / 2) {
+    sums *to = s;
+    for (b.col = 0; b.col < cols; b.col += PAIR, to += 2) sweep_bundle(b, to);
+  }
+}
+
 /* Whole bundles, from `b.row` to `end` and from the first column to `cols`. */
 INLINE void sweep_bundles(bundle b, int64_t end, int64_t cols) {
   sums s[NORM_WIDTH / LANES];
   if (has_sums(b)) memset(s, 0, (size_t)(cols / LANES) * sizeof *s);
-  for (; b.row < end; b.row += BUNDLE / 2) {
-    sums *to = s;
-    for (b.col = 0; b.col < cols; b.col += PAIR, to += 2) sweep_bundle(b, to);
+  /* Where a gradient is a few instructions, choosing it in the loop would cost as much again. */
+  switch (b.kind >= BACKWARD && b.type != PYCONV_FLOAT16 ? (int)b.activation : -1) {
+  case PYCONV_IDENTITY: sweep_bundles_as(b, PYCONV_IDENTITY, end, cols, s); break;
+  case PYCONV_RELU: sweep_bundles_as(b, PYCONV_RELU, end, cols, s); break;
+  case PYCONV_RELU6: sweep_bundles_as(b, PYCONV_RELU6, end, cols, s); break;
+  case PYCONV_LEAKY_RELU: sweep_bundles_as(b, PYCONV_LEAKY_RELU, end, cols, s); break;
+  default: sweep_bundles_as(b, b.activation, end, cols, s);
   }
   for (int64_t v = 0; has_sums(b) && v < cols / LANES; v += 2) {
     double *to = b.lines->sums + v * LANES;
@@ -270,7 +286,9 @@ INLINE void sweep_channel_columns(bundle b) {
 
 /* On a copy of the call, which no store can change. */
 INLINE void sweep_as(sweep_kind kind, pyconv_dtype type, norm_lines lines) {
-  bundle b = {kind, type, false, &lines, lines.coefficients, .count = BUNDLE, .lanes = LANES};
+  bundle b = {
+      kind,          type, false, &lines, lines.coefficients, lines.activation, .count = BUNDLE,
+      .lanes = LANES};
   if (lines.channel_rows) b.channel_rows = true, sweep_channel_rows(b);
   else sweep_channel_columns(b);
 }
@@ -286,5 +304,6 @@ INLINE void sweep(sweep_kind kind, const norm_lines *lines) {
 static void sweep_moments(const norm_lines *lines) { sweep(MOMENTS, lines); }
 static void sweep_forward(const norm_lines *lines) { sweep(FORWARD, lines); }
 static void sweep_backward(const norm_lines *lines) { sweep(BACKWARD, lines); }
+static void sweep_tilted(const norm_lines *lines) { sweep(TILTED, lines); }
 
-#define NORM_KERNELS {PAIR, sweep_moments, sweep_forward, sweep_backward}
+#define NORM_KERNELS {PAIR, sweep_moments, sweep_forward, sweep_backward, sweep_tilted}

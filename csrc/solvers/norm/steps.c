@@ -191,7 +191,8 @@ static bool needs_sums(const norm_job *j) {
 static const view *keeper_of_dz(const norm_plan *p) {
   const pyconv_activation activation = p->job->p.activation;
   const bool selects = activation <= PYCONV_RELU6;
-  const bool costly = activation > PYCONV_LEAKY_RELU && activation != PYCONV_HARDSWISH;
+  const bool costly =
+      activation == PYCONV_GELU || activation == PYCONV_SILU || activation == PYCONV_SIGMOID;
   const bool wanted = has(p->job, PYCONV_NORM_DRESIDUAL);
   const view *v = &p->operands[wanted ? PYCONV_NORM_DRESIDUAL : PYCONV_NORM_DX];
   const bool exact = v->type == p->real || (selects && v->type == p->operands[PYCONV_NORM_DY].type);
@@ -237,8 +238,8 @@ static void settle_gradients(const norm_plan *p, const cell *c) {
 
 static void write_input_gradient(norm_worker *w, const cell *c, int64_t split) {
   const norm_plan *p = w->plan;
-  sweep s = full_sweep(p, c, p->kernels->backward);
-  s.tilted = true, s.coefficient_count = COEFFICIENTS, s.operands[PYCONV_NORM_DRESIDUAL] = NULL;
+  sweep s = full_sweep(p, c, p->kernels->tilted);
+  s.coefficient_count = COEFFICIENTS, s.operands[PYCONV_NORM_DRESIDUAL] = NULL;
   if (keeper_of_dz(p)) {
     s.operands[PYCONV_NORM_DY] = keeper_of_dz(p), s.activation = PYCONV_IDENTITY;
     s.operands[PYCONV_NORM_RESIDUAL] = s.operands[PYCONV_NORM_Y] = NULL;

@@ -115,7 +115,6 @@ static void sweep_strip(norm_worker *w, const sweep *s, const strip *t, range pi
   const norm_plan *p = w->plan;
   norm_lines l = {.type = p->type,
                   .channel_rows = p->planar,
-                  .tilted = s->tilted,
                   .activation = s->activation,
                   .negative_slope = p->job->p.negative_slope,
                   .coefficients = w->buffers->coefficients,

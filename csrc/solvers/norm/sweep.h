@@ -21,7 +21,6 @@ typedef struct sweep {
   norm_kernel *kernel;
   const view *operands[NORM_OPERANDS]; /* the plan's, by the slot that the kernel has them in */
   pyconv_activation activation;
-  bool tilted;
   const double *coefficients; /* so many arrays, as a cell has them */
   int coefficient_count;
   double *sums; /* optional: two arrays, which are overwritten */
