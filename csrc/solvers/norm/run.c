@@ -52,7 +52,7 @@ static int64_t tasks_of(const norm_plan *p, const norm_step *step) {
   return step->sweep ? p->splits : p->parts;
 }
 
-/* Of the cell's tasks, each `run` is one thread's. */
+/* A thread takes `run` of the cell's tasks in a row, and `backwards` turns each run around. */
 static void run_step(participant *self, const norm_step *step, const cell *c, int64_t task,
                      int64_t run) {
   const norm_plan *p = self->worker.plan;

@@ -10,16 +10,17 @@ static range groups_of(const norm_plan *p, const cell *c) {
   return (range){c->channels.first / p->group, c->channels.count / p->group};
 }
 
+static char *entry_of(const view *v, int64_t sample, int64_t index) {
+  return v->data + sample * v->stride[AXIS_N] + index * v->stride[AXIS_C];
+}
+
 static void get(const norm_job *j, pyconv_norm_slot slot, int64_t sample, range entries,
                 double if_absent, double *to) {
-  const view *v = &j->views[slot];
-  const int64_t step = v->stride[AXIS_C];
-  for (int64_t i = 0, at = sample * v->stride[AXIS_N] + entries.first * step; i < entries.count;
-       i++, at += step) {
-    if (!v->data) to[i] = if_absent;
-    else
-      to[i] = v->type == PYCONV_FLOAT64 ? *(const double *)(v->data + at)
-                                        : *(const float *)(v->data + at);
+  const view v = j->views[slot];
+  for (int64_t i = 0; !v.data && i < entries.count; i++) to[i] = if_absent;
+  for (int64_t i = 0; v.data && i < entries.count; i++) {
+    const char *at = entry_of(&v, sample, entries.first + i);
+    to[i] = v.type == PYCONV_FLOAT64 ? *(const double *)at : *(const float *)at;
   }
 }
 
@@ -27,7 +28,7 @@ static void put(const norm_job *j, pyconv_norm_slot slot, int64_t sample, range 
                 const double *from) {
   const view v = j->views[slot];
   for (int64_t i = 0; v.data && i < entries.count; i++) {
-    char *at = v.data + sample * v.stride[AXIS_N] + (entries.first + i) * v.stride[AXIS_C];
+    char *at = entry_of(&v, sample, entries.first + i);
     if (v.type == PYCONV_FLOAT64) *(double *)at = from[i];
     else *(float *)at = (float)from[i];
   }
@@ -46,18 +47,21 @@ static bool is_far(double mean, double variance, double eps) {
   return mean * mean > 1024 * (variance + eps);
 }
 
-static bool has_far_mean(const norm_plan *p, int64_t sample, range groups) {
+static bool has_far_mean(const norm_plan *p) {
   enum { PIECE = 256 };
+  const norm_job *j = p->job;
+  const int64_t groups = j->p.c / p->group;
   double means[PIECE], variances[PIECE];
-  bool far = false;
-  if (p->job->p.statistics != PYCONV_MEASURED || p->real != PYCONV_FLOAT32) return false;
-  for (int64_t done = 0; done < groups.count; done += PIECE) {
-    const range piece = {groups.first + done, min64(groups.count - done, PIECE)};
-    get(p->job, PYCONV_NORM_MEAN, sample, piece, 0, means);
-    get(p->job, PYCONV_NORM_VARIANCE, sample, piece, 0, variances);
-    for (int64_t i = 0; i < piece.count; i++) far |= is_far(means[i], variances[i], p->job->p.eps);
+  bool found = false;
+  for (int64_t sample = 0; p->real == PYCONV_FLOAT32 && sample < p->samples; sample++) {
+    for (int64_t first = 0; first < groups; first += PIECE) {
+      const range piece = {first, min64(groups - first, PIECE)};
+      get(j, PYCONV_NORM_MEAN, sample, piece, 0, means);
+      get(j, PYCONV_NORM_VARIANCE, sample, piece, 0, variances);
+      for (int64_t i = 0; i < piece.count; i++) found |= is_far(means[i], variances[i], j->p.eps);
+    }
   }
-  return far;
+  return found;
 }
 
 /* ---- Measuring ---------------------------------------------------------- */
@@ -261,9 +265,7 @@ void store_parameter_gradients(const norm_job *j, const double *totals) {
 
 int norm_steps(const norm_plan *p, norm_step steps[MAX_NORM_STEPS]) {
   const norm_job *j = p->job;
-  bool measures = !j->backward && j->p.statistics == PYCONV_MEASURED;
-  for (int64_t sample = 0; j->backward && !measures && sample < p->samples; sample++)
-    measures = has_far_mean(p, sample, (range){0, j->p.c / p->group});
+  const bool measures = j->p.statistics == PYCONV_MEASURED && (!j->backward || has_far_mean(p));
   int count = 0;
   if (measures) steps[count++] = (norm_step){measure, .backwards = !j->backward};
   steps[count++] = (norm_step){.settle = measures ? settle_as_measured : settle_as_given};
