@@ -116,6 +116,8 @@ def summary(records: list[Record]) -> Record:
         ours, theirs = (sum(each[0] * each[side] for each in times) for side in (1, 2))
         mean = statistics.geometric_mean(b / a for _, a, b in times)
         result[mode] = {"sum": round(theirs / ours, 3), "geometric_mean": round(mean, 3)}
+    worst = min(records, key=lambda each: each["device_us"][1] / each["device_us"][0])
+    result["worst"] = {key: worst[key] for key in ("name", "pass", "device_us")}
     return result
 
 
@@ -162,6 +164,10 @@ def main() -> None:
         records = [record for row in suite for record in measure(row, args)]
         report[name] = {"summary": summary(records), "times_of_pyconv_and_cudnn": records}
         print(printable(name), report[name]["summary"])
+        # cuDNN is so slow on a stem that it would hide the other layers.
+        if len(rest := [each for each in records if each["name"] != "stem"]) < len(records):
+            report[name]["without_stem"] = summary(rest or records)
+            print("without its stem", report[name]["without_stem"])
     if args.json:
         args.json.write_text(json.dumps(report, indent=1) + "\n")
 

@@ -1,10 +1,16 @@
-"""torchvision models on a GPU, before and after `pyconv.torch.convert`, under bf16 autocast."""
+"""torchvision models on a GPU, before and after `pyconv.torch.convert`, under bf16 autocast.
+
+The two take turns, step by step from Python and then replayed from CUDA graphs.
+"""
 
 import argparse
 import copy
 import itertools
 import json
+import multiprocessing
 import statistics
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,31 +21,60 @@ import torchvision
 import pyconv.torch
 from pyconv.gpu._timing import event_seconds
 
+Step = Callable[[], object]
+
 FORMATS = {"NHWC": torch.channels_last, "NCHW": torch.contiguous_format}
+MODES = {"training": True, "inference": False}
+ROUNDS = 7
 
 
-def steps(model: torch.nn.Module, x: torch.Tensor, training: bool) -> None:
-    """Two, so that the host may run ahead of the device as it does in a real loop."""
-    for _ in range(2):
-        with torch.autocast("cuda", torch.bfloat16), torch.set_grad_enabled(training):
-            loss = model(x).sum()
-        if training:
-            model.zero_grad()
-            loss.backward()
+def step(model: torch.nn.Module, x: torch.Tensor, training: bool) -> None:
+    with torch.autocast("cuda", torch.bfloat16), torch.set_grad_enabled(training):
+        loss = model(x).sum()
+    if training:
+        model.zero_grad()
+        loss.backward()
 
 
-def measure(name: str, batch: int, order: str) -> dict[str, Any]:
+def replayed(work: Step) -> Step:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph.replay
+
+
+def milliseconds(steps: Sequence[Step], repeats: int) -> list[float]:
+    """Of each step, made several times over so that the host may run ahead as in a real loop."""
+    works = [lambda each=each: [each() for _ in range(repeats)] for each in steps]  # type: ignore[misc]
+    rounds = [[event_seconds(work, 1) for work in works] for _ in range(ROUNDS)]
+    return [round(statistics.median(each) * 1e3 / repeats, 2) for each in zip(*rounds, strict=True)]
+
+
+def steps_of(name: str, batch: int, order: str, mode: str) -> list[Step]:
+    """Converted and as it was, each after a first step."""
     theirs = getattr(torchvision.models, name)().cuda().to(memory_format=FORMATS[order])
-    ours = pyconv.torch.convert(copy.deepcopy(theirs))
+    ours = pyconv.torch.convert(copy.deepcopy(theirs.train(MODES[mode])))
     x = torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=FORMATS[order])
-    record: dict[str, Any] = {"model": name, "batch": batch, "order": order}
-    for mode, training in (("training_ms", True), ("inference_ms", False)):
-        works = [partial(steps, model.train(training), x, training) for model in (ours, theirs)]
-        rounds = [[event_seconds(work) for work in works] for _ in range(3)]
-        record[mode] = [
-            round(statistics.median(each) * 500, 2) for each in zip(*rounds, strict=True)
-        ]
-    print(record, flush=True)
+    steps: list[Step] = [partial(step, model, x, MODES[mode]) for model in (ours, theirs)]
+    for each in steps:
+        each()
+    return steps
+
+
+def compile_case(case: tuple[str, int, str, str]) -> None:
+    """Leaves the kernels in Triton's cache on disk."""
+    replayed(steps_of(*case)[0])
+
+
+def measure(name: str, batch: int, order: str, mode: str) -> dict[str, Any]:
+    steps = steps_of(name, batch, order, mode)
+    record: dict[str, Any] = {"model": name, "batch": batch, "order": order, "mode": mode}
+    record["eager_ms"] = milliseconds(steps, 3)
+    record["graph_ms"] = milliseconds([replayed(each) for each in steps], 1)
+    cells = (
+        f"{a:6.2f} {b:6.2f} {b / a:5.2f}x" for a, b in (record["eager_ms"], record["graph_ms"])
+    )
+    print(f"{name:16} {batch:4} {order} {mode:9}", *cells, sep=" | ", flush=True)
     return record
 
 
@@ -47,14 +82,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["resnet50", "mobilenet_v2", "convnext_tiny"])
     parser.add_argument("--batches", type=int, nargs="+", default=[128])
+    parser.add_argument("--orders", choices=FORMATS, nargs="+", default=[*FORMATS])
+    parser.add_argument("--jobs", type=int, default=4, help="processes that compile (default 4)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
+    cases = list(itertools.product(args.models, args.batches, args.orders, MODES))
+    if args.jobs:
+        with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(compile_case, cases))
+
     torch.backends.cudnn.benchmark = True
     card = torch.cuda.get_device_name()
-    print(f"{card}: milliseconds a step, converted and as it was")
-    records = [measure(*each) for each in itertools.product(args.models, args.batches, FORMATS)]
+    print(f"{card}: milliseconds a step, converted and as it was: eager, and from a graph")
+    records = [measure(*case) for case in cases]
     if args.json:
         report = {"card": card, "torch": torch.__version__, "converted_and_plain": records}
         args.json.write_text(json.dumps(report, indent=1) + "\n")

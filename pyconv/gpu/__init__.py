@@ -3,6 +3,8 @@
 try:
     from ._functional import (
         conv,
+        conv_backward,
+        conv_backward_bias,
         conv_backward_data,
         conv_backward_weight,
         conv_gemm,
@@ -15,4 +17,12 @@ except ModuleNotFoundError as error:
         f"pyconv.gpu needs {error.name}: pip install torch triton", name=error.name
     ) from None
 
-__all__ = ["conv", "conv_backward_data", "conv_backward_weight", "conv_gemm", "conv_transpose"]
+__all__ = [
+    "conv",
+    "conv_backward",
+    "conv_backward_bias",
+    "conv_backward_data",
+    "conv_backward_weight",
+    "conv_gemm",
+    "conv_transpose",
+]

@@ -1,5 +1,8 @@
 """One function call: converting its inputs, allocating its result, and running its plan."""
 
+import functools
+from collections.abc import Mapping
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +12,9 @@ import torch
 from .._cpu.signature import SIGNATURES, remember
 from ._integers import needs_exact_sums, sum_on_cpu
 from ._launch import Plan, Tensors
-from ._signature import DTYPES, Signature, check_dtype, signature_of
+from ._signature import ARGUMENTS, DTYPES, Signature, check_dtype, signature_of
+
+_OPERANDS = ("x", "dy", "w")
 
 
 def tf32_allowed() -> bool:
@@ -17,30 +22,38 @@ def tf32_allowed() -> bool:
     return precision == "tf32"
 
 
-def _present(arguments: dict[str, Any]) -> Tensors:
-    tensors = {}
-    for name, value in arguments.items():
-        if isinstance(value, torch.Tensor):
-            if value.dtype.is_complex:
-                raise TypeError(f"{name} has dtype {value.dtype}, but must be real")
-            tensors[name] = value
-        elif value is not None or name not in ("bias", "residual", "out"):
-            raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+def _take_tensors(pass_: str, arguments: dict[str, Any]) -> Tensors:
+    """Leaves the options in `arguments`."""
+    tensors: Tensors = {}
+    for name in ARGUMENTS[pass_]:
+        if name not in arguments:
+            continue
+        value = arguments.pop(name)
+        if name == "bias" and isinstance(value, Real):
+            value = tensors["x"].new_full((), float(value), dtype=torch.float32)
+        if value is not None or name not in ("bias", "residual", "out"):
+            tensors[name] = as_real_tensor(name, value)
     return tensors
 
 
-def _promote(tensors: Tensors, out_dtype: Any) -> None:
-    """The two convolved operands, which come first, alone decide the type."""
-    (a_name, a), (b_name, b), *_ = tensors.items()
-    dtype = a.dtype
-    if b.dtype != dtype or dtype not in DTYPES:
-        dtype = torch.promote_types(dtype, b.dtype)
-        if dtype.is_floating_point:
-            check_dtype(f"the type of {a_name} and {b_name}", dtype)
-        else:
-            dtype = tensors["out"].dtype if out_dtype is None and "out" in tensors else out_dtype
-            check_dtype(f"{a_name} and {b_name} are integers, and out_dtype", dtype)
-        tensors[a_name], tensors[b_name] = a.detach().to(dtype), b.detach().to(dtype)
+def as_real_tensor(name: str, value: object) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+    if value.dtype.is_complex:
+        raise TypeError(f"{name} has dtype {value.dtype}, but must be real")
+    return value
+
+
+def _promote(operands: Tensors, tensors: Tensors, out_dtype: Any) -> None:
+    """The convolved operands alone decide the type."""
+    dtype = functools.reduce(torch.promote_types, (each.dtype for each in operands.values()))
+    names = " and ".join(operands)
+    if dtype.is_floating_point:
+        check_dtype(f"the type of {names}", dtype)
+    else:
+        dtype = tensors["out"].dtype if out_dtype is None and "out" in tensors else out_dtype
+        check_dtype(f"with integers for {names}, out_dtype", dtype)
+    tensors |= {name: each.detach().to(dtype) for name, each in operands.items()}
     if "matrix" in tensors and tensors["matrix"].dtype != dtype:
         tensors["matrix"] = tensors["matrix"].detach().float()
 
@@ -58,30 +71,30 @@ def _footprint(tensor: torch.Tensor) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _check_apart(out: torch.Tensor, tensors: Tensors) -> None:
+def check_apart(out_name: str, out: torch.Tensor, tensors: Tensors) -> None:
     storage = out.untyped_storage().data_ptr()
     for name, other in tensors.items():
-        if name == "out" or other.untyped_storage().data_ptr() != storage:
+        if name == out_name or other.untyped_storage().data_ptr() != storage:
             continue
         in_place = name == "residual" and "matrix" not in tensors and other.dtype == out.dtype
         if (in_place and other.is_set_to(out)) or not (out.numel() and other.numel()):
             continue
         if np.shares_memory(_footprint(out), _footprint(other)):
-            raise ValueError(f"out overlaps {name} in memory; a result needs its own")
+            raise ValueError(f"{out_name} overlaps {name} in memory; a result needs its own")
 
 
-def signature_for(pass_: str, tensors: Tensors, shape: Any, options: tuple[Any, ...]) -> Signature:
-    """`options` are out_dtype, accumulate, algorithm, config and then the fields of Options."""
+def signature_for(pass_: str, tensors: Tensors, options: dict[str, Any]) -> Signature:
+    """`options` are a function's other arguments by name; those left out have their defaults."""
     described = [
         (name, each.shape, each.stride(), each.dtype, each.device, each.data_ptr() % 16 == 0)
         for name, each in tensors.items()
     ]
     tf32 = described[0][3] == torch.float32 and tf32_allowed()
     # As text, lists can be part of a key, and 1.0 does not pass for 1.
-    key = (pass_, tf32, repr((shape, options)), *described)
+    key = (pass_, tf32, *options, repr([*options.values()]), *described)
     signature: Signature | None = SIGNATURES.get(key)
     if signature is None:
-        remember(key, signature := signature_of(pass_, described, shape, tf32, *options))
+        remember(key, signature := signature_of(pass_, described, tf32, options))
     return signature
 
 
@@ -105,19 +118,25 @@ def run(signature: Signature, plan: Plan | None, tensors: Tensors) -> torch.Tens
     return out
 
 
-def call(
-    pass_: str, arguments: dict[str, Any], shape: Any, isa: object, options: tuple[Any, ...]
-) -> torch.Tensor:
-    """Everything is checked before anything is written."""
-    if isa is not None:
-        raise ValueError(f"isa is {isa!r}, but names a CPU's instructions; on a GPU leave it out")
-    tensors = _present(arguments)
-    given = dict(tensors) if needs_exact_sums(tensors) else None
-    _promote(tensors, options[0])
-    signature = signature_for(pass_, tensors, shape, options)
-    if "out" in tensors:
-        _check_apart(tensors["out"], tensors)
-        torch.autograd.graph.increment_version(tensors["out"])
-    if given:
-        return sum_on_cpu(pass_, given, shape, signature.out, options)
-    return run(signature, signature.plan, tensors)
+class Call:
+    """Everything is checked when it is made, and nothing is written until it runs."""
+
+    def __init__(self, pass_: str, arguments: Mapping[str, Any]) -> None:
+        self.pass_, self.options = pass_, dict(arguments)
+        self.tensors = tensors = _take_tensors(pass_, self.options)
+        self.integers = None
+        types = {tensors[name].dtype for name in (*_OPERANDS, "matrix") if name in tensors}
+        if len(types) > 1 or not types <= DTYPES.keys():
+            operands = {name: tensors[name] for name in _OPERANDS if name in tensors}
+            self.integers = dict(tensors) if needs_exact_sums([*operands.values()]) else None
+            _promote(operands, tensors, self.options["out_dtype"])
+        self.signature = signature_for(pass_, tensors, self.options)
+        if "out" in tensors:
+            check_apart("out", tensors["out"], tensors)
+
+    def run(self) -> torch.Tensor:
+        if "out" in self.tensors:
+            torch.autograd.graph.increment_version(self.tensors["out"])
+        if self.integers:
+            return sum_on_cpu(self.pass_, self.integers, self.options, self.signature.out)
+        return run(self.signature, self.signature.plan, self.tensors)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 
 from ._config import Config
+from ._hopper.choice import configs_of
 from ._launch import Chip
 from ._nest import Nest, ceil_div, largest_divisor
 from ._pack import runs_of
@@ -130,13 +131,26 @@ def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
 def default_config(nest: Nest, chip: Chip) -> Config:
     if is_depthwise(nest):
         return _depthwise(nest)
+    if _suits_boxes(nest) and (boxed := configs_of(nest, chip)):
+        return boxed[0]
+    return _portable(nest, chip)
+
+
+def _suits_boxes(nest: Nest) -> bool:
+    """With a single step to a tile, the pipeline has nothing to overlap."""
+    return nest.pass_ == "backward_weight" or nest.c * nest.taps > 64 or nest.groups > 1
+
+
+def _portable(nest: Nest, chip: Chip) -> Config:
     choose = _weight_product if nest.pass_ == "backward_weight" else _product
     return _fit_shared_memory(choose(nest, chip), nest, chip)
 
 
 def candidates(nest: Nest, chip: Chip) -> list[Config]:
-    """The default, and its neighbours."""
-    best = default_config(nest, chip)
+    """The default first, and then other tiles of boxes, or neighbours of the portable choice."""
+    best, boxed = default_config(nest, chip), configs_of(nest, chip)
+    if best.solver == "tma":
+        return [*boxed, _portable(nest, chip)]
     rows, columns, depth = best.rows, best.columns, best.depth
     changes: list[dict[str, int]] = [
         {},
@@ -154,4 +168,4 @@ def candidates(nest: Nest, chip: Chip) -> list[Config]:
     if nest.pass_ == "backward_weight":
         changes += [{"waves": best.waves // 2}, {"waves": best.waves * 2}]
     configs = dict.fromkeys(best._replace(**change) for change in changes)  # type: ignore[arg-type]
-    return [config for config in configs if can_run(nest, config)]
+    return [config for config in configs if can_run(nest, config, chip)] + boxed[:1]

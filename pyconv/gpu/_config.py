@@ -28,5 +28,5 @@ class Config(NamedTuple):
 
 
 def parse_config(text: str) -> Config | None:
-    match = re.fullmatch(r"(gemm|depthwise):((?:[0-9]{1,4},){7}[0-9]{1,4})", text)
+    match = re.fullmatch(r"(gemm|tma|depthwise):((?:[0-9]{1,4},){7}[0-9]{1,4})", text)
     return Config(match[1], *map(int, match[2].split(","))) if match else None

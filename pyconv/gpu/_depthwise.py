@@ -10,7 +10,7 @@ import triton.language as tl
 from ._config import Config
 from ._epilogue import Finish, apply_epilogue, finish_of
 from ._interpreter import trip_count
-from ._launch import Launch, Plan
+from ._launch import Launch, Plan, follow_previous
 from ._nest import Nest, ceil_div
 from ._pack import reorder_filter
 from ._phases import tap_at, tap_count, taps_of
@@ -28,6 +28,7 @@ class Filtering:
 
 @triton.jit
 def depthwise(source, weight, bias, residual, target, f: tl.constexpr):
+    follow_previous()
     s: tl.constexpr = f.strips
     block = widen(tl.program_id(0), s.wide)
     channel = block % s.column_blocks * s.columns + tl.arange(0, s.columns)[None, :]

@@ -8,10 +8,11 @@ import triton
 import triton.language as tl
 
 from ._config import Config
-from ._launch import Chip, Launch, Plan
+from ._interpreter import trip_count
+from ._launch import Chip, Launch, Plan, follow_previous
 from ._nest import Nest, ceil_div, largest_divisor
 from ._phases import tap_at, taps_of
-from ._split import Split, plan_sum, split_of
+from ._split import Split, plan_sum, split_of, steps_of
 from ._strips import Strips, add_products, load_run, strips_of, zero_sums
 from ._view import View, below, store, view_of, widen
 
@@ -27,6 +28,7 @@ class Correlation:
 
 @triton.jit
 def depthwise_weights(x, dy, result, c: tl.constexpr):
+    follow_previous()
     s: tl.constexpr = c.strips
     block = widen(tl.program_id(0), s.wide)
     lane = block % s.column_blocks * s.columns + tl.arange(0, s.columns)
@@ -36,14 +38,17 @@ def depthwise_weights(x, dy, result, c: tl.constexpr):
     origin, taps = taps_of(block * 0, s.window)
 
     sums = zero_sums(c.pieces * s.piece, s)
-    for step in range(c.split.steps):
+    for step in range(trip_count(steps_of(split, c.split))):
         strip = (split * c.split.steps + step) * s.rows + tl.arange(0, s.rows)[:, None]
         mask = (strip < s.count) & has_lane[None, :]
         gradients = load_run(dy, c.dy, strip, origin, lane[None, :], mask, s.pixels)
         updated = ()
         for i in tl.static_range(c.pieces):
-            shift = tap_at(first + i, taps, s.window)[1]
-            inputs = load_run(x, s.source, strip, shift, lane[None, :], mask, s.positions)
+            if x is None:  # for the bias gradient
+                inputs = (1.0,) * s.length
+            else:
+                shift = tap_at(first + i, taps, s.window)[1]
+                inputs = load_run(x, s.source, strip, shift, lane[None, :], mask, s.positions)
             updated += add_products(sums, i * s.piece, gradients, inputs, s.by_tap)
         sums = updated
 

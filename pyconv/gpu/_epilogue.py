@@ -46,6 +46,10 @@ def _activate(value, finish: tl.constexpr):
         value = 0.5 * value * (1 + tl.erf(value * 0.7071067811865476))
     elif finish.activation == "silu":
         value = value / (1 + tl.exp(-value))
+    elif finish.activation == "hardswish":
+        value *= tl.where(value < -3, 0.0, tl.where(value > 3, 1.0, (value + 3) * (1 / 6)))
+    elif finish.activation == "sigmoid":
+        value = 1 / (1 + tl.exp(-value))
     return value
 
 

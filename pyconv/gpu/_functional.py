@@ -1,19 +1,20 @@
 """The functions. Their arguments are those of the CPU's, so that one set of options serves both."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from .._core.arguments import Activation, Padding, PerAxis
-from ._call import call
+from .._core.arguments import Activation, Padding, Pass, PerAxis
+from ._backward import Gradients, run_backward
+from ._call import Call
 
 
 def conv(
     x: Tensor,
     w: Tensor,
-    bias: Tensor | None = None,
+    bias: Tensor | float | None = None,
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -41,16 +42,13 @@ def conv(
     Returns:
         `out`, or a new tensor that lies in memory as x does.
     """
-    how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    tensors = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
-    return call("forward", tensors, None, isa, (*how, *what, activation, negative_slope))
+    return Call("forward", locals()).run()
 
 
 def conv_transpose(
     x: Tensor,
     w: Tensor,
-    bias: Tensor | None = None,
+    bias: Tensor | float | None = None,
     output_padding: PerAxis = 0,
     *,
     stride: PerAxis = 1,
@@ -73,18 +71,15 @@ def conv_transpose(
     config: str | None = None,
 ) -> Tensor:
     """The transposed convolution, as `pyconv.conv_transpose`."""
-    how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    tensors = {"x": x, "w": w, "bias": bias, "residual": residual, "out": out}
-    options = (*how, *what, activation, negative_slope, True, output_padding)
-    return call("forward", tensors, None, isa, options)
+    transposed = True
+    return Call("forward", locals()).run()
 
 
 def conv_gemm(
     x: Tensor,
     w: Tensor,
     matrix: Tensor,
-    bias: Tensor | None = None,
+    bias: Tensor | float | None = None,
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
@@ -105,15 +100,12 @@ def conv_gemm(
     algorithm: Literal["auto", "direct"] = "auto",
     config: str | None = None,
 ) -> Tensor:
-    """`conv`, and then a product with `matrix` (k, o) over the channels, in one kernel.
+    """`conv`, and then a product with `matrix` (k, o) over the channels.
 
-    The convolution's result stays in registers. A half-precision matrix has it rounded to that
-    type for the matrix units; a float32 matrix does not.
+    A half-precision matrix has the convolution rounded to that type for the matrix units; a
+    float32 matrix does not.
     """
-    how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    tensors = {"x": x, "w": w, "matrix": matrix, "bias": bias, "residual": residual, "out": out}
-    return call("forward", tensors, None, isa, (*how, *what, activation, negative_slope))
+    return Call("forward", locals()).run()
 
 
 def conv_backward_data(
@@ -125,6 +117,8 @@ def conv_backward_data(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
@@ -138,10 +132,7 @@ def conv_backward_data(
     config: str | None = None,
 ) -> Tensor:
     """The gradient of `conv` with respect to x, which has `input_shape`."""
-    how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    tensors = {"dy": dy, "w": w, "out": out}
-    return call("backward_data", tensors, input_shape, isa, how + what)
+    return Call("backward_data", locals()).run()
 
 
 def conv_backward_weight(
@@ -153,6 +144,8 @@ def conv_backward_weight(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
     layout: str | None = None,
     out_layout: str | None = None,
     filter_layout: str | None = None,
@@ -166,7 +159,65 @@ def conv_backward_weight(
     config: str | None = None,
 ) -> Tensor:
     """The gradient of `conv` with respect to w, which has `weight_shape`."""
-    how = (out_dtype, accumulate, algorithm, config)
-    what = (stride, padding, dilation, groups, layout, out_layout, filter_layout, channels)
-    tensors = {"x": x, "dy": dy, "out": out}
-    return call("backward_weight", tensors, weight_shape, isa, how + what)
+    return Call("backward_weight", locals()).run()
+
+
+def conv_backward_bias(
+    dy: Tensor,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
+    layout: str | None = None,
+    out_layout: str | None = None,
+    filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
+    out: Tensor | None = None,
+    accumulate: bool = False,
+    out_dtype: torch.dtype | None = None,
+    threads: int | None = None,
+    isa: None = None,
+    algorithm: Literal["auto", "direct"] = "auto",
+    config: str | None = None,
+) -> Tensor:
+    """The gradient of `conv` with respect to the bias: dy summed over all but its channels.
+
+    It takes the options of the other passes, so that one set serves all.
+    """
+    return Call("backward_bias", locals()).run()
+
+
+def conv_backward(
+    x: Tensor,
+    w: Tensor,
+    dy: Tensor,
+    needs: Sequence[bool] = (True, True, True),
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
+    layout: str | None = None,
+    out_layout: str | None = None,
+    filter_layout: str | None = None,
+    channels: Sequence[int] | None = None,
+    out: Sequence[Tensor | None] | None = None,
+    accumulate: bool = False,
+    out_dtype: Sequence[torch.dtype | None] | torch.dtype | None = None,
+    threads: int | None = None,
+    isa: None = None,
+    algorithm: Literal["auto", "direct"] = "auto",
+    config: str | Mapping[Pass, str] | None = None,
+) -> Gradients:
+    """The gradients (dx, dw, db) of `conv`, with None where `needs` is false.
+
+    `out` and `out_dtype` take triples; one `out_dtype` serves all three. `config` may map passes
+    to their strings. With `transposed`, here and in the other backward functions, they are those of
+    `conv_transpose`.
+    """
+    return run_backward(locals())

@@ -17,7 +17,7 @@ import triton.language as tl
 from ._config import Config
 from ._epilogue import Finish, apply_epilogue, finish_of
 from ._interpreter import factor, inline, trip_count
-from ._launch import Launch, Plan
+from ._launch import Launch, Plan, follow_previous
 from ._nest import Nest, Triple, ceil_div
 from ._pack import fold_filter, is_hole, reorder_filter, runs_of
 from ._phases import (
@@ -128,16 +128,18 @@ def _weight_tile(weight, k, bundle, term, p: tl.constexpr):
 
 
 @inline
-def _tile_without_holes(source, weight, point, k, bundle, taps, p: tl.constexpr):
-    """Term by term. Zero times NaN would carry a NaN through a hole, to where no window does."""
-    total = tl.zeros((p.rows, p.columns), tl.float32)
-    for step in tl.range(trip_count(tap_count(taps) * p.c), num_stages=1):
-        term = _term(step, tl.zeros((1, 1), tl.int32), taps, p, 1, True)
-        a = _source_tile(source, point, bundle, term, p)
-        b, live = _weight_tile(weight, k, bundle, term, p)
-        if len(p.runs) > 0:
-            live &= ~is_hole(b)
-        total += tl.where(live, a.to(tl.float32) * b.to(tl.float32), 0.0)
+def without_holes(total, source, weight, point, k, bundle, taps, p: tl.constexpr):
+    """Zero times NaN carries a NaN through a hole, to where no window does. So a tile that has one
+    is made anew, term by term."""
+    if tl.max(tl.max((total != total).to(tl.int32), 1), 0) > 0:
+        total = tl.where(total == total, 0.0, 0.0)  # zeros in the same layout, for Gluon
+        for step in tl.range(trip_count(tap_count(taps) * p.c), num_stages=1):
+            term = _term(step, bundle * 0, taps, p, 1, True)
+            a = _source_tile(source, point, bundle, term, p)
+            b, live = _weight_tile(weight, k, bundle, term, p)
+            if len(p.runs) > 0:
+                live &= ~is_hole(b)
+            total += tl.where(live, a.to(tl.float32) * b.to(tl.float32), 0.0)
     return total
 
 
@@ -155,14 +157,14 @@ def _tile(source, weight, point, k, bundle, taps, p: tl.constexpr):
             a = _source_tile(source, point, bundle, across, p)
         b, _ = _weight_tile(weight, k, bundle, down, p)
         total = multiply_add(a, b, total, p.tf32)
-    if p.has_holes:  # noqa: SIM102 (decided when compiling, unlike the next)
-        if tl.max(tl.max((total != total).to(tl.int32), 1), 0) > 0:
-            total = _tile_without_holes(source, weight, point, k, bundle, taps, p)
+    if p.has_holes:
+        total = without_holes(total, source, weight, point, k, bundle, taps, p)
     return total
 
 
 @triton.jit
 def implicit_gemm(source, weight, bias, residual, target, p: tl.constexpr):
+    follow_previous()
     # Blocks that read the same pixels run together.
     block = widen(tl.program_id(0), p.wide)
     k = block % p.column_blocks * p.columns + tl.arange(0, p.columns)[None, :]
@@ -186,6 +188,7 @@ def implicit_gemm(source, weight, bias, residual, target, p: tl.constexpr):
 @triton.jit
 def chained_gemm(source, weight, bias, residual, matrix, target, chain: tl.constexpr):
     """Each finished tile of the convolution is at once a step of the product with the matrix."""
+    follow_previous()
     p: tl.constexpr = chain.product
     block = widen(tl.program_id(0), p.wide)
     blocks = tl.cdiv(chain.outputs, chain.columns)
@@ -208,7 +211,7 @@ def chained_gemm(source, weight, bias, residual, matrix, target, chain: tl.const
     store(target, p.finish.target, point, shift, output, mask, total, p.finish.accumulate)
 
 
-def _product(given: Nest, nest: Nest, config: Config, runs: Triple) -> Product:
+def product_of(given: Nest, nest: Nest, config: Config, runs: Triple) -> Product:
     """`nest` is `given` after its filter has been packed."""
     walks = [source_walk(axis, nest.transposed) for axis in nest.axes]
     if runs:
@@ -250,7 +253,7 @@ def _prepare_filter(nest: Nest, runs: Triple) -> tuple[Nest, Plan]:
 def plan_gemm(given: Nest, config: Config) -> Plan:
     runs = runs_of(given, config.fold) if config.fold else ()
     nest, packing = _prepare_filter(given, runs)
-    p = _product(given, nest, config, runs)
+    p = product_of(given, nest, config, runs)
     inputs = ("source", "packed" if packing.launches else "weight", "bias", "residual")
     row_blocks, threads = ceil_div(p.points, p.rows), (config.warps, config.stages)
     if nest.matrix is None:

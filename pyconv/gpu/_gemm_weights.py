@@ -15,12 +15,12 @@ import triton.language as tl
 
 from ._config import Config
 from ._gemm import Tiling, multiply_add, tiling_of
-from ._interpreter import inline
-from ._launch import Chip, Launch, Plan
+from ._interpreter import inline, trip_count
+from ._launch import Chip, Launch, Plan, follow_previous
 from ._nest import Nest, Triple, ceil_div
 from ._phases import source_walk, target_walk
 from ._regroup import regroup
-from ._split import Split, plan_sum, split_of
+from ._split import Split, plan_sum, split_of, steps_of
 from ._view import INT32_LIMIT, View, below, digits, load, store, view_of, widen
 
 
@@ -44,9 +44,9 @@ class WeightProduct(Tiling):
 @inline
 def _sum_over_pixels(x, dy, k, c, shift, live, split, p: tl.constexpr):
     total = tl.zeros((p.rows, p.columns), tl.float32)
-    for step in range(p.split.steps):
+    for step in range(trip_count(steps_of(split, p.split))):
         pixel = (split * p.split.steps + step) * p.depth + tl.arange(0, p.depth)
-        has_pixel = below(pixel, p.pixels, p.split.count * p.split.steps * p.depth)
+        has_pixel = below(pixel, p.pixels, p.depth)
         a = load(dy, p.dy, pixel[None, :], (0, 0, 0), k, live[0] & has_pixel[None, :])
         if p.along_pixels:
             down = shift[0].T, shift[1].T, shift[2].T
@@ -57,8 +57,18 @@ def _sum_over_pixels(x, dy, k, c, shift, live, split, p: tl.constexpr):
     return total
 
 
+@inline
+def store_gradient(result, split, bundle, k, tap, c, mask, total, p: tl.constexpr):
+    if p.merge > 1:
+        mask &= k // (p.k // p.merge) == c // (p.c // p.merge)
+        c %= p.c // p.merge
+    result += split * p.split.size
+    store(result, p.split.view, bundle * p.k + k, tap, c, mask, total, p.split.accumulate)
+
+
 @triton.jit
 def weight_gemm(x, dy, result, p: tl.constexpr):
+    follow_previous()
     # Blocks that read the same pixels run together.
     block = widen(tl.program_id(0), p.wide)
     row_blocks, column_blocks = tl.cdiv(p.k, p.rows), tl.cdiv(p.width, p.columns)
@@ -74,13 +84,7 @@ def weight_gemm(x, dy, result, p: tl.constexpr):
         shift += (tap[axis] * p.dilation[axis] - p.pad[axis],)
     live = below(k, p.k, p.rows), below(column, p.width, p.columns)
     total = _sum_over_pixels(x, dy, bundle * p.k + k, bundle * p.c + c, shift, live, split, p)
-
-    mask = live[0] & live[1]
-    if p.merge > 1:
-        mask &= k // (p.k // p.merge) == c // (p.c // p.merge)
-        c %= p.c // p.merge
-    result += split * p.split.size
-    store(result, p.split.view, bundle * p.k + k, tap, c, mask, total, p.split.accumulate)
+    store_gradient(result, split, bundle, k, tap, c, live[0] & live[1], total, p)
 
 
 def plan_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:

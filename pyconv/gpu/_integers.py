@@ -1,24 +1,20 @@
 """Integer operands that the kernels' types would round before the sum. The CPU sums them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .._core.arguments import PASSES
 from .._core.dtypes import BFLOAT16, Array
-from .._core.geometry import Options
 from .._cpu.call import Call
 from ._launch import Tensors
-from ._signature import DTYPES, Described
+from ._signature import ARGUMENTS, DTYPES, Described
 
 
-def needs_exact_sums(tensors: Tensors) -> bool:
-    """A float type holds the integers of half its size. The two operands come first."""
-    a, b, *_ = tensors.values()
-    if a.is_floating_point() == b.is_floating_point():
-        return not a.is_floating_point()
-    real, integer = (a, b) if a.is_floating_point() else (b, a)
-    return 2 * integer.element_size() > real.element_size()
+def needs_exact_sums(operands: Sequence[torch.Tensor]) -> bool:
+    """A float type holds the integers of half its size."""
+    real = max((each.element_size() for each in operands if each.is_floating_point()), default=0)
+    return any(2 * each.element_size() > real for each in operands if not each.is_floating_point())
 
 
 def _on_cpu(tensor: torch.Tensor) -> Array:
@@ -29,14 +25,12 @@ def _on_cpu(tensor: torch.Tensor) -> Array:
 
 
 def sum_on_cpu(
-    pass_: str, tensors: Tensors, shape: Any, result: Described, options: tuple[Any, ...]
+    pass_: str, tensors: Tensors, options: dict[str, Any], result: Described
 ) -> torch.Tensor:
-    """`options` are those of `signature_for`, which has checked the call."""
-    _, accumulate, _, _, *what = options
+    """The call has been checked."""
     arrays = {name: _on_cpu(tensor) for name, tensor in tensors.items()}
-    named = Options(*what)._asdict() | {"input_shape": shape, "weight_shape": shape}
-    named |= {"out_dtype": DTYPES[result.dtype], "accumulate": accumulate}
-    (sums,) = Call(PASSES.index(pass_), arrays | named).run()
+    own = {"out_dtype": DTYPES[result.dtype], "config": None, "threads": None}
+    (sums,) = Call([*ARGUMENTS].index(pass_), arrays | options | own).run()
     out = tensors.get("out")
     if out is None:
         out = torch.empty_strided(

@@ -1,6 +1,6 @@
 """Plans: a few kernel launches, and the temporaries between them."""
 
-# mypy: disable-error-code="import"
+# mypy: disable-error-code="import, no-untyped-def, untyped-decorator"
 
 import functools
 from collections.abc import Callable
@@ -10,8 +10,13 @@ from typing import Any, NamedTuple
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
+from triton.language.target_info import cuda_capability_geq
 
-from ._interpreter import INTERPRETED
+from ._interpreter import INTERPRETED, inline
+
+_INTERPRETED = tl.constexpr(INTERPRETED)
+_LAST_GLUON = 3, 9  # Gluon changes with each Triton; _hopper is known to compile up to this one
 
 Tensors = dict[str, torch.Tensor]
 
@@ -20,15 +25,26 @@ class Chip(NamedTuple):
     name: str
     multiprocessors: int
     shared_bytes: int  # that one block may have
+    has_tma: bool  # and so can run the kernels of _hopper
 
 
 @functools.cache
 def chip_of(device: torch.device) -> Chip:
     if INTERPRETED:
-        return Chip("Triton interpreter", 4, 2**16)
+        return Chip("Triton interpreter", 4, 2**16, False)
     limits = triton.runtime.driver.active.utils.get_device_properties(device.index)
     name = torch.cuda.get_device_name(device)
-    return Chip(name, limits["multiprocessor_count"], limits["max_shared_mem"])
+    is_hopper = torch.version.hip is None and torch.cuda.get_device_capability(device) == (9, 0)
+    has_tma = is_hopper and tuple(map(int, triton.__version__.split(".")[:2])) <= _LAST_GLUON
+    return Chip(name, limits["multiprocessor_count"], limits["max_shared_mem"], has_tma)
+
+
+@inline
+def follow_previous():
+    """Every kernel starts with this. From Hopper on, its blocks are set up while the kernel before
+    it ends, which hides the launch. They must wait here before they touch memory."""
+    if not _INTERPRETED and cuda_capability_geq(9):
+        gdc_wait()
 
 
 @dataclass(frozen=True)
@@ -61,27 +77,38 @@ class Launch:
 
     kernel: Any
     blocks: int
-    arguments: tuple[str, ...]
+    arguments: tuple[str | Callable[[Tensors], object], ...]
     description: object
     warps: int = 4
     stages: int = 1
+    registers: int | None = None  # for each thread, at most
     _compiled: Callable[..., None] | None = None
 
+    def bind(self, tensors: Tensors) -> list[object]:
+        return [
+            tensors.get(each) if isinstance(each, str) else each(tensors) for each in self.arguments
+        ]
+
+    def options(self) -> dict[str, object]:
+        options: dict[str, object] = {"num_warps": self.warps, "num_stages": self.stages}
+        if cuda_capability_geq(9):
+            options |= {"launch_pdl": True, "maxnreg": self.registers}
+        return options
+
     def __call__(self, tensors: Tensors) -> None:
-        arguments, grid = map(tensors.get, self.arguments), (self.blocks, 1, 1)
+        arguments, grid = self.bind(tensors), (self.blocks, 1, 1)
         if self._compiled:
             self._compiled(*arguments, None)
         elif INTERPRETED:
             self.kernel[grid](*arguments, self.description)
         else:
-            threads = {"num_warps": self.warps, "num_stages": self.stages}
-            compiled = self.kernel[grid](*arguments, Constants(self.description), **threads)
+            compiled = self.kernel[grid](*arguments, Constants(self.description), **self.options())
             self._compiled = compiled[grid]
 
 
 @dataclass
 class Plan:
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[Callable[[Tensors], None]] = field(default_factory=list)
     temporaries: dict[str, tuple[int, torch.dtype]] = field(default_factory=dict)
 
     def __add__(self, other: "Plan") -> "Plan":
@@ -90,6 +117,6 @@ class Plan:
     def run(self, tensors: Tensors) -> None:
         """On the current device and stream. PyTorch's allocator keeps streams apart."""
         for name, (size, dtype) in self.temporaries.items():
-            tensors[name] = tensors["source"].new_empty(size, dtype=dtype)
+            tensors[name] = tensors["target"].new_empty(size, dtype=dtype)
         for launch in self.launches:
             launch(tensors)

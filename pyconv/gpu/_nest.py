@@ -5,7 +5,8 @@
     backward_data     dy       dx       target = source * stride + tap * dilation - pad
     backward_weight   x        dy       as forward; the weight is the result
 
-The second relation is the transposed one, and serves `conv_transpose` too.
+The second relation is the transposed one, and serves `conv_transpose` too. The gradients of that
+have the first, with dy as their source.
 """
 
 import math
@@ -46,6 +47,7 @@ class Operand:
     outer: Digits  # the batch, or a filter's O
     channels: Digits  # or a filter's I
     strides: Triple
+    aligned: bool = True  # its first element, to 16 bytes
 
     @property
     def channels_last(self) -> bool:
@@ -63,6 +65,7 @@ class Epilogue:
 class Nest:
     pass_: str
     dtype: torch.dtype
+    result_dtype: torch.dtype
     tf32: bool
     n: int
     groups: int
@@ -106,7 +109,9 @@ class Nest:
         return self.source.channels_last and c * self.dtype.itemsize % 16 == 0
 
 
-def operand_of(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> Operand:
+def operand_of(
+    layout: Layout, shape: Sequence[int], strides: Sequence[int], aligned: bool
+) -> Operand:
     def digits(letter: str) -> Digits:
         axes = [layout.axes.find(letter), *layout.block_axes(letter)]
         return tuple((shape[axis], strides[axis]) if axis >= 0 else (1, 0) for axis in axes)
@@ -114,7 +119,7 @@ def operand_of(layout: Layout, shape: Sequence[int], strides: Sequence[int]) -> 
     outer, channels, *space = map(digits, layout.logical)
     # An axis of one element may have any stride, and an odd one would hide the alignment of loads.
     steps = (stride if size > 1 else 0 for ((size, stride),) in space)
-    return Operand(outer, channels, (0, 0, 0, *steps)[-3:])
+    return Operand(outer, channels, (0, 0, 0, *steps)[-3:], aligned)
 
 
 def dense_filter(o: int, i: int, kernel: Triple, order: str) -> Operand:
@@ -129,12 +134,13 @@ def nest_of(
     g: Geometry,
     pass_: str,
     dtype: torch.dtype,
+    result_dtype: torch.dtype,
+    matrix_dtype: torch.dtype | None,
     tf32: bool,
     accumulate: bool,
     operands: Mapping[str, Operand],
-    float32_matrix: bool,
 ) -> Nest:
-    backward = pass_ == "backward_data"
+    backward = pass_ == "backward_data" or (pass_ == "backward_weight" and g.transposed)
     c, k = (g.k, g.c) if backward else (g.c, g.k)
     sizes = (g.output, g.input) if backward else (g.input, g.output)
     pads = [before for before, _ in g.padding]
@@ -142,6 +148,7 @@ def nest_of(
     return Nest(
         pass_=pass_,
         dtype=dtype,
+        result_dtype=result_dtype,
         tf32=tf32,
         n=g.n,
         groups=g.groups,
@@ -150,6 +157,6 @@ def nest_of(
         axes=(Axis(), Axis(), *axes)[-3:],
         transposed=backward != g.transposed,
         epilogue=Epilogue(g.activation, g.negative_slope, accumulate),
-        float32_matrix=float32_matrix,
+        float32_matrix=matrix_dtype == torch.float32,
         **operands,
     )

@@ -21,7 +21,7 @@ import triton
 import triton.language as tl
 
 from ._interpreter import inline
-from ._launch import Launch, Plan
+from ._launch import Launch, Plan, follow_previous
 from ._nest import Axis, Nest, Triple, ceil_div, dense_filter
 from ._view import INT32_LIMIT, View, digits, filter_view, load, store, widen
 
@@ -36,6 +36,8 @@ class Packing:
     inner: int  # the packed filter's I
     kernel: Triple  # and its taps
     block: int = _BLOCK
+    merge: int = 1  # groups in one block-diagonal filter
+    outer: int = 1  # a group's share of O
     runs: Triple = ()  # this and the following are for folding
     axes: tuple[Axis, ...] = ()
     pads: Triple = ()
@@ -77,13 +79,17 @@ def _folded_weight(weight, o, place, i, live, p: tl.constexpr):
 
 @triton.jit
 def pack_filter(weight, packed, p: tl.constexpr):
+    follow_previous()
     index = widen(tl.program_id(0), p.wide) * p.block + tl.arange(0, p.block)
     o, i, live = index // (p.inner * p.taps), index % p.inner, index < p.size
     tap = digits(index // p.inner % p.taps, p.kernel)
     if len(p.runs) > 0:
         value = _folded_weight(weight, o, tap, i, live, p)
     else:
-        value = load(weight, p.given, o, tap, i, live)
+        width: tl.constexpr = p.inner // p.merge
+        value = load(
+            weight, p.given, o, tap, i % width, live & (i // width == o // p.outer % p.merge)
+        )
     store(packed, p.packed, o, tap, i, live, value, False)
 
 
@@ -100,10 +106,14 @@ def _plan(nest: Nest, packing: Packing) -> Plan:
     return Plan([launch], {"packed": (packing.size, nest.dtype)})
 
 
-def reorder_filter(nest: Nest, order: str) -> tuple[Nest, Plan]:
+def reorder_filter(nest: Nest, order: str, merge: int = 1) -> tuple[Nest, Plan]:
     """The nest that reads the tensor "packed", and the plan that makes it."""
-    packed, packing = _with_packed(nest, nest, order)
-    return packed, _plan(nest, packing)
+    merged = dataclasses.replace(
+        nest, groups=nest.groups // merge, c=nest.c * merge, k=nest.k * merge
+    )
+    packed, packing = _with_packed(nest, merged, order)
+    outer = nest.filter_shape[0] // nest.groups
+    return packed, _plan(nest, dataclasses.replace(packing, merge=merge, outer=outer))
 
 
 def runs_of(nest: Nest, fold: int) -> Triple:

@@ -5,6 +5,7 @@ from ._depthwise import plan_depthwise
 from ._depthwise_weights import plan_depthwise_weights
 from ._gemm import plan_gemm
 from ._gemm_weights import plan_weight_gemm
+from ._hopper import shape
 from ._launch import Chip, Plan
 from ._nest import Nest
 from ._regroup import can_regroup
@@ -22,10 +23,12 @@ def can_fold(nest: Nest) -> bool:
     return can_regroup(nest) if nest.pass_ == "backward_weight" else nest.transposed
 
 
-def can_run(nest: Nest, config: Config) -> bool:
+def can_run(nest: Nest, config: Config, chip: Chip) -> bool:
     sides = [config.rows, config.columns]
     if not (1 <= config.warps <= 16 and config.stages and config.waves and config.merge):
         return False
+    if config.solver == "tma":
+        return shape.can_run(nest, config, chip)
     if config.solver == "depthwise":
         whole = not nest.transposed or config.depth % nest.axes[2].stride == 0
         fits = is_depthwise(nest) and whole and 1 <= config.depth <= MAX_PIECE
@@ -37,6 +40,12 @@ def can_run(nest: Nest, config: Config) -> bool:
 
 
 def plan_of(nest: Nest, config: Config, chip: Chip) -> Plan:
+    if config.solver == "tma":
+        from ._hopper.gemm import plan_tma_gemm
+        from ._hopper.gemm_weights import plan_tma_weight_gemm
+
+        plan = plan_tma_weight_gemm if nest.pass_ == "backward_weight" else plan_tma_gemm
+        return plan(nest, config, chip)
     depthwise = config.solver == "depthwise"
     if nest.pass_ == "backward_weight":
         return (plan_depthwise_weights if depthwise else plan_weight_gemm)(nest, config, chip)

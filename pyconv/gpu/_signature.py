@@ -3,21 +3,23 @@
 Working it out takes far longer than a launch, so it is done once and cached.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from .._core.arguments import as_choice, as_shape, as_text
 from .._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from .._core.geometry import Geometry, Options, Shaped, geometry_of
+from .._core.geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
 from .._core.layout import dense_strides, is_channels_last, memory_order
 from .._cpu import tuning_file
+from ._chain import is_chained, plan_two_steps
 from ._choice import default_config
 from ._config import Config, parse_config
 from ._interpreter import INTERPRETED
 from ._launch import Chip, Plan, chip_of
-from ._nest import Nest, nest_of, operand_of
+from ._nest import Nest, Operand, nest_of, operand_of
 from ._planner import can_run, plan_of
 
 DTYPES: dict[torch.dtype, DType] = {
@@ -26,8 +28,8 @@ DTYPES: dict[torch.dtype, DType] = {
     torch.bfloat16: BFLOAT16,
 }
 
-# Each argument's slot in a Geometry, and its role in a Nest.
-_ARGUMENTS = {
+# Each argument's slot in a Geometry, and its role in a Nest. The passes are in pyconv.h's order.
+ARGUMENTS = {
     "forward": {
         "x": ("input", "source"),
         "w": ("weight", "weight"),
@@ -46,6 +48,7 @@ _ARGUMENTS = {
         "dy": ("grad_output", "target"),
         "out": ("grad_weight", "weight"),
     },
+    "backward_bias": {"dy": ("grad_output", "target"), "out": ("grad_bias", "weight")},
 }
 
 
@@ -134,64 +137,98 @@ def _spare_lanes(g: Geometry, slot: str, device: torch.device) -> torch.Tensor |
 def _config(nest: Nest, chip: Chip, key: tuple[str, str, str], forced: object) -> Config:
     if forced is not None:
         config = parse_config(as_text("config", forced))
-        if not config or not can_run(nest, config):
+        if not config or not can_run(nest, config, chip):
             raise ValueError(f"config is {forced!r}, which cannot run this {nest.pass_} on a GPU")
         return config
     # A stored config may be from a newer pyconv.
     tuned = parse_config(tuning_file.lookup(*key).get(nest.pass_, ""))
-    return tuned if tuned and can_run(nest, tuned) else default_config(nest, chip)
+    return (
+        tuned
+        if tuned and not nest.matrix and can_run(nest, tuned, chip)
+        else default_config(nest, chip)
+    )
 
 
-def _geometry(pass_: str, tensors: dict[str, Described], shape: Any, options: Options) -> Geometry:
+def _plan(nest: Nest, chip: Chip, key: tuple[str, str, str], forced: object) -> Plan | None:
+    if not nest.pixels:
+        return None
+    if nest.matrix and forced is None and not is_chained(nest):
+        return plan_two_steps(nest, chip, lambda first: _config(first, chip, key, None))
+    return plan_of(nest, _config(nest, chip, key, forced), chip)
+
+
+def _geometry(pass_: str, tensors: dict[str, Described], given: Mapping[str, Any]) -> Geometry:
+    options, dtype = Options.among(given), DTYPES[next(iter(tensors.values())).dtype]
     arrays = {name: Shaped(name, each.shape) for name, each in tensors.items()}
-    x = arrays.pop("x", None) or Shaped("input_shape", as_shape("input_shape", shape))
-    w = arrays.pop("w", None) or Shaped("weight_shape", as_shape("weight_shape", shape))
-    others = {_ARGUMENTS[pass_][name][0]: array for name, array in arrays.items()}
-    return geometry_of(x, w, DTYPES[next(iter(tensors.values())).dtype], options, others)
+    if pass_ == "backward_bias":
+        return bias_geometry(arrays["dy"], dtype, options, arrays.get("out"))
+    x, w = (
+        arrays.pop(name) if name in arrays else Shaped(shape, as_shape(shape, given[shape]))
+        for name, shape in (("x", "input_shape"), ("w", "weight_shape"))
+    )
+    if "bias" in arrays and not arrays["bias"].shape:
+        del arrays["bias"]
+    others = {ARGUMENTS[pass_][name][0]: array for name, array in arrays.items()}
+    return geometry_of(x, w, dtype, options, others)
+
+
+def _check_options(given: Mapping[str, Any], has_out: bool, activation: str | None) -> None:
+    if (isa := given.get("isa")) is not None:
+        raise ValueError(f"isa is {isa!r}, but names a CPU's instructions; on a GPU leave it out")
+    as_choice("algorithm", given.get("algorithm", "auto"), ("auto", "direct"))
+    if given.get("accumulate") and not has_out:
+        raise ValueError("accumulate=True needs out, the tensor to add to")
+    if given.get("accumulate") and activation:
+        raise ValueError(f"accumulate=True takes no activation, got {activation!r}")
+
+
+def _new_strides(g: Geometry, slot: str, order: Sequence[int], x_strides: Any) -> tuple[int, ...]:
+    """A new y or dx lies as the source does, in `order`, or as x where that is known."""
+    shape = g.shape_of(slot)
+    if x_strides:
+        order = memory_order(g.x_layout, shape, x_strides)
+    elif g.x_layout != g.y_layout or slot in ("grad_weight", "grad_bias"):
+        order = range(len(shape))
+    return dense_strides(shape, 1, order)
 
 
 def signature_of(
-    pass_: str,
-    described: Sequence[tuple[Any, ...]],
-    shape: Any,
-    tf32: bool,
-    out_dtype: Any,
-    accumulate: bool,
-    algorithm: Any,
-    config: Any,
-    *options: Any,
+    pass_: str, described: Sequence[tuple[Any, ...]], tf32: bool, given: Mapping[str, Any]
 ) -> Signature:
     """`described` starts with x or dy, and the convolved operands have one type."""
     tensors = {name: Described(name, tuple(size), *rest) for name, size, *rest in described}
     first, out = next(iter(tensors.values())), tensors.get("out")
     device = _common_device([*tensors.values()])
-    as_choice("algorithm", algorithm, ("auto", "direct"))
-    dtype = _result_type(first.dtype, out, out_dtype)
-    g = _geometry(pass_, tensors, shape, Options(*options))
-    if accumulate and not out:
-        raise ValueError("accumulate=True needs out, the tensor to add to")
-    if accumulate and g.activation:
-        raise ValueError(f"accumulate=True takes no activation, got {g.activation!r}")
+    dtype = _result_type(first.dtype, out, given.get("out_dtype"))
+    g = _geometry(pass_, tensors, given)
+    _check_options(given, bool(out), g.activation)
 
-    slots = {name: slot for name, (slot, _) in _ARGUMENTS[pass_].items()}
-    roles = {name: role for name, (_, role) in _ARGUMENTS[pass_].items()}
+    slots = {name: slot for name, (slot, _) in ARGUMENTS[pass_].items()}
+    roles = {name: role for name, (_, role) in ARGUMENTS[pass_].items()}
+    if pass_ == "backward_weight" and g.transposed:
+        roles |= {"x": "target", "dy": "source"}
     model = g.layout_of(slots[first.name])
     order = memory_order(model, first.shape, first.strides)
     if out:
         _check_distinct_elements(out)
     else:
-        size = g.shape_of(slots["out"])
-        follows = g.x_layout == g.y_layout and pass_ != "backward_weight"
-        strides = dense_strides(size, 1, order if follows else range(len(size)))
-        out = tensors["out"] = Described("out", size, strides, dtype, device, True)
+        strides = _new_strides(g, slots["out"], order, given.get("x_strides"))
+        out = Described("out", g.shape_of(slots["out"]), strides, dtype, device, True)
     operands = {
-        roles[name]: operand_of(g.layout_of(slots[name]), each.shape, each.strides)
-        for name, each in tensors.items()
+        roles[name]: operand_of(g.layout_of(slots[name]), each.shape, each.strides, each.aligned)
+        if each.shape
+        else Operand((), (), (0, 0, 0))
+        for name, each in (tensors | {"out": out}).items()
     }
-    float32_matrix = "matrix" in tensors and tensors["matrix"].dtype == torch.float32
-    nest = nest_of(g, pass_, first.dtype, tf32, bool(accumulate), operands, float32_matrix)
+    forced = given.get("config")
+    if pass_ == "backward_bias":  # the weight gradient of a depthwise filter whose x is all ones
+        pass_, operands["source"], forced = "backward_weight", operands["target"], None
+    types = first.dtype, dtype, tensors["matrix"].dtype if "matrix" in tensors else None
+    nest = nest_of(g, pass_, *types, tf32, bool(given.get("accumulate")), operands)
     chip = chip_of(device)
-    problem = tuning_file.problem_key(g, is_channels_last(model, order))
+    problem = tuning_file.problem_key(
+        dataclasses.replace(g, matrix_columns=0), is_channels_last(model, order)
+    )
     key = chip.name, "triton_tf32" if tf32 else "triton", problem
-    plan = plan_of(nest, _config(nest, chip, key, config), chip) if nest.pixels else None
+    plan = _plan(nest, chip, key, forced)
     return Signature(g, nest, plan, out, roles, _spare_lanes(g, slots["out"], device), key)

@@ -29,23 +29,14 @@ Pairs = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
-class Strips:
-    source: View
-    window: Window  # whose taps along the width are whole pieces of a filter row
-    count: int
-    channels: int
-    rows: int
-    columns: int
+class Meetings:
+    """The products of a strip of target pixels with a piece of the filter, along one axis."""
+
     length: int
     piece: int
-    positions: tuple[int, ...]  # of the source pixels under a strip
+    positions: tuple[int, ...]  # of the source pixels under the strip
     by_pixel: tuple[Pairs, ...]  # the products, as (tap, index of the position)
     by_tap: tuple[Pairs, ...]  # and as (pixel of the strip, index of the position)
-    wide: bool
-
-    @property
-    def column_blocks(self) -> int:
-        return ceil_div(self.channels, self.columns)
 
     @property
     def pixels(self) -> tuple[int, ...]:
@@ -54,6 +45,21 @@ class Strips:
     @property
     def taps(self) -> tuple[int, ...]:
         return tuple(range(self.piece))
+
+
+@dataclass(frozen=True)
+class Strips(Meetings):
+    source: View
+    window: Window  # whose taps along the width are whole pieces of a filter row
+    count: int
+    channels: int
+    rows: int
+    columns: int
+    wide: bool
+
+    @property
+    def column_blocks(self) -> int:
+        return ceil_div(self.channels, self.columns)
 
 
 @inline
@@ -91,7 +97,7 @@ def piece_of(nest: Nest) -> int:
     return largest_divisor(nest.axes[2].taps, MAX_PIECE)
 
 
-def _meetings(axis: Axis, transposed: bool, length: int, piece: int) -> list[tuple[int, int, int]]:
+def _products(axis: Axis, transposed: bool, length: int, piece: int) -> list[tuple[int, int, int]]:
     """(pixel of the strip, tap, source position) for each product."""
     pairs = [
         (j, tap, tap * axis.dilation - axis.pad) for j in range(length) for tap in range(piece)
@@ -105,14 +111,21 @@ def _meetings(axis: Axis, transposed: bool, length: int, piece: int) -> list[tup
     ]
 
 
+def meetings_of(axis: Axis, transposed: bool, length: int, piece: int) -> Meetings:
+    products = _products(axis, transposed, length, piece)
+    positions = tuple(sorted({position for _, _, position in products}))
+    products = [(j, tap, positions.index(position)) for j, tap, position in products]
+    by_pixel = tuple(tuple((t, at) for j, t, at in products if j == i) for i in range(length))
+    by_tap = tuple(tuple((j, at) for j, t, at in products if t == i) for i in range(piece))
+    return Meetings(length, piece, positions, by_pixel, by_tap)
+
+
 def strips_of(nest: Nest, config: Config) -> tuple[Strips, list[Walk]]:
     """Also the walks over the target. If transposed, a strip is a whole number of strides, and a
     filter row that has several pieces has stride 1."""
     *upper, width = nest.axes
     length, piece, transposed = config.depth, piece_of(nest), nest.transposed
-    meetings = _meetings(width, transposed, length, piece)
-    positions = sorted({position for _, _, position in meetings})
-    products = [(j, tap, positions.index(position)) for j, tap, position in meetings]
+    meetings = meetings_of(width, transposed, length, piece)
     pieces = PhasedAxis(False, width.taps // piece, 0, piece * width.dilation * (-1) ** transposed)
     reach = (pieces.taps - 1) * pieces.dilation
     targets = [
@@ -121,22 +134,18 @@ def strips_of(nest: Nest, config: Config) -> tuple[Strips, list[Walk]]:
     ]
     step = length // width.stride if transposed else length * width.stride
     across = Walk(width.source, targets[2].points, step)
-    low, high = positions[0] + min(reach, 0), positions[-1] + max(reach, 0)
+    low, high = meetings.positions[0] + min(reach, 0), meetings.positions[-1] + max(reach, 0)
     walks = [source_walk(axis, transposed) for axis in upper]
     source = view_of(nest.source, [*walks, dataclasses.replace(across, low=low, high=high)])
     count = point_count(nest.n, targets)
     strips = Strips(
+        **vars(meetings),
         source=source,
         window=Window((*(phased(axis, transposed) for axis in upper), pieces)),
         count=count,
         channels=nest.groups,
         rows=config.rows,
         columns=config.columns,
-        length=length,
-        piece=piece,
-        positions=tuple(positions),
-        by_pixel=tuple(tuple((t, at) for j, t, at in products if j == i) for i in range(length)),
-        by_tap=tuple(tuple((j, at) for j, t, at in products if t == i) for i in range(piece)),
         wide=source.wide or max(2 * count, nest.groups) >= INT32_LIMIT,
     )
     return strips, targets

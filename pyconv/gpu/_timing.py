@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 import torch
 
 _CALLS = 12
-_REPEATS = 5
 
 
-def event_seconds(work: Callable[[], object]) -> float:
+def event_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     """The median of several runs."""
     times = []
-    for _ in range(_REPEATS):
+    for _ in range(repeats):
         start, end = (
             torch.Event("cuda", enable_timing=True),
             torch.Event("cuda", enable_timing=True),

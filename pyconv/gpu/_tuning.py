@@ -64,9 +64,8 @@ def _fastest(signature: Signature, tensors: Tensors, budget: float) -> Config:
 def _tune_pass(problem: Problem, pass_: str, budget: float, channels_last: bool) -> str:
     g, (operands, result) = geometry_in(problem), _SLOTS[pass_]
     tensors = {name: _random(g, slot, channels_last) for name, slot in operands.items()}
-    options = [getattr(problem, field) for field in Options._fields if hasattr(problem, field)]
-    how = (None, False, "auto", None)
-    signature = signature_for(pass_, tensors, g.shape_of(result), (*how, *options))
+    options = {name: getattr(problem, name) for name in Options._fields if hasattr(problem, name)}
+    signature = signature_for(pass_, tensors, options | {f"{result}_shape": g.shape_of(result)})
     config = str(_fastest(signature, tensors, budget))
     tuning_file.store(*signature.tuning_key, pass_, config)
     SIGNATURES.clear()

@@ -104,7 +104,7 @@ def digits(index, sizes):
 @inline
 def below(index, limit: tl.constexpr, block: tl.constexpr):
     """index < limit, at no cost where whole blocks reach the limit exactly."""
-    return tl.full(index.shape, True, tl.int1) if limit % block == 0 else index < limit
+    return index == index if limit % block == 0 else index < limit
 
 
 @inline

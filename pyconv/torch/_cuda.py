@@ -13,12 +13,12 @@ from ._ops import library
 from ._strides import empty, in_format, memory_format
 
 
-def _run(pass_: str, tensors: dict[str, Tensor], shape: Any, settings: Settings) -> Tensor:
+def _run(pass_: str, tensors: dict[str, Tensor], settings: Settings, **shape: Any) -> Tensor:
     from ..gpu._call import run, signature_for  # Triton loads only once a layer needs it
 
     stride, padding, dilation, _, _, groups, _ = settings
-    options = (None, False, "auto", None, stride, padding, dilation, groups)
-    signature = signature_for(pass_, tensors, shape, options)
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    signature = signature_for(pass_, tensors, options | shape)
     return run(signature, signature.plan, tensors)
 
 
@@ -35,15 +35,7 @@ def forward(x: Tensor, w: Tensor, bias: Tensor | None, *rest: Any) -> Tensor | N
     tensors = {"x": in_format(x, order), "w": w}
     if bias is not None:
         tensors["bias"] = bias
-    return _in_order(_run("forward", tensors, None, settings), order)
-
-
-def _their_gradients(
-    dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], settings: Settings
-) -> Gradients:
-    if not any(needs[:2]):
-        return None, None, dy.sum((0, *range(2, dy.dim()))) if needs[2] else None
-    return _aten.backward(dy, x, w, needs, *settings)
+    return _in_order(_run("forward", tensors, settings), order)
 
 
 def backward(dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *rest: Any) -> Gradients:
@@ -51,16 +43,19 @@ def backward(dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], *rest: Any
     order = memory_format(x, w, settings)
     _, our_dx, our_dw = our_passes(x, w, settings)
     our_dx, our_dw = our_dx and needs[0], our_dw and needs[1]
-    if our_dx or our_dw:
-        dy = in_format(dy, order)
-    theirs = [needs[0] and not our_dx, needs[1] and not our_dw, needs[2]]
-    dx, dw, db = _their_gradients(dy, x, w, theirs, settings)
+    if not (our_dx or our_dw):
+        dx, dw, db = _aten.backward(dy, x, w, needs, *settings)
+        return _in_order(dx, order), _in_order(dw, order), db
+    dy, theirs = in_format(dy, order), [needs[0] and not our_dx, needs[1] and not our_dw, False]
+    dx, dw, db = _aten.backward(dy, x, w, theirs, *settings) if any(theirs) else (None,) * 3
+    if needs[2]:
+        db = _run("backward_bias", {"dy": dy}, settings)
     if our_dx:
-        dx = _run("backward_data", {"dy": dy, "w": w}, x.shape, settings)
+        dx = _run("backward_data", {"dy": dy, "w": w}, settings, input_shape=x.shape)
     if our_dw:
         out = empty(w.shape, w, order)
         tensors = {"x": in_format(x, order), "dy": dy, "out": out}
-        dw = _run("backward_weight", tensors, w.shape, settings)
+        dw = _run("backward_weight", tensors, settings, weight_shape=w.shape)
     return _in_order(dx, order), _in_order(dw, order), db
 
 

@@ -1,110 +1,129 @@
 """Which passes of a layer run on pyconv.gpu, and which on PyTorch's own kernels.
 
-A pass is ours if it should save more time on the device than the host spends on it in Python.
-The saving is a rate for the kind of layer, times its products.
+A layer is ours if it should save more time on the device than the host spends on it in Python.
+The saving is a rate for the kind of layer, times its products, and is worked out once for a shape.
 """
 
+import functools
 import importlib.util
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ._aten import Settings
 
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 # Microseconds saved for each 10^9 products in (forward, backward_data, backward_weight): the
-# least that a layer of the kind saved on an H200, rounded down.
+# least that a layer of the kind saved on an H100 or H200, rounded down.
 Rates = tuple[int, int, int]
 _NEVER: Rates = (0, 0, 0)
 _STEM: Rates = (40, 20, 8)
 _MAX_ROW = 32  # taps that the depthwise kernels keep in registers at once
 
-# What the host spends: on a layer's way here through autograd, and on each pass that we launch.
-_LAYER_MICROSECONDS = 300
-_PASS_MICROSECONDS = 40
+# What a layer must save. A step may be waiting for the host, so this is several times what the
+# host spends on the way here. The replay of a CUDA graph costs only a further launch.
+_EAGER_MICROSECONDS = 500
+_GRAPH_MICROSECONDS = 3
 
 # Each input size compiles kernels of its own, which never pays if sizes keep changing.
 _MAX_SIZES = 4
 _sizes_seen: dict[object, set[torch.Size]] = {}
 
+Ints = tuple[int, ...]
 
-def _depthwise_rates(w: Tensor, stride: Sequence[int], half: bool, channels_last: bool) -> Rates:
-    taps = math.prod(w.shape[2:])
+
+def _depthwise_rates(kernel: Ints, stride: Ints, half: bool, channels_last: bool) -> Rates:
+    taps = math.prod(kernel)
     if not channels_last:
-        if w.dim() == 3:
+        if len(kernel) == 1:
             return 250, 400, 1500
         return (200, 450, 1000) if max(stride) == 1 else (0, 1500, 700)
-    if w.dim() == 5:
+    if len(kernel) == 3:
         return 2000, 2000, 1500
     if taps <= 9:
-        return (20, 150, 40) if half else _NEVER
+        return (20, 150, 15) if half else _NEVER
     if taps <= 49:
-        return (70, 170, 10) if half else (250, 250, 3000)
+        return (70, 260, 10) if half else (250, 250, 3000)
     return 800, 800, 1000
 
 
-def _rates(
-    x: Tensor, w: Tensor, stride: Sequence[int], dilation: Sequence[int], groups: int
-) -> Rates:
-    k, c, *kernel = w.shape
-    half = x.dtype in (torch.float16, torch.bfloat16)
-    if not (half or x.dtype == torch.float32) or max(dilation) > 1 or min(kernel[-2:]) < 3:
+def _rates(w: Ints, stride: Ints, groups: int, dtype: torch.dtype, channels_last: bool) -> Rates:
+    k, c, kernel = w[0], w[1], w[2:]
+    half = dtype in (torch.float16, torch.bfloat16)
+    if not (half or dtype == torch.float32) or min(kernel[-2:]) < 3 or min(stride) < 1:
         return _NEVER
     if c == 1 and k == groups >= 32 and max(stride) <= 2 and kernel[-1] <= _MAX_ROW:
-        return _depthwise_rates(w, stride, half, _is_channels_last(x, w))
+        return _depthwise_rates(kernel, stride, half, channels_last)
     is_stem = groups == 1 and c == 3 and 32 <= k <= 128 and len(kernel) == 2 and max(stride) <= 4
     return _STEM if is_stem and half else _NEVER
 
 
-def _is_channels_last(x: Tensor, w: Tensor) -> bool:
-    return x.dim() > 3 and (x.stride(1) == 1 or w.stride(1) == 1)
-
-
-def _savings(x: Tensor, w: Tensor, settings: Settings) -> list[float]:
-    """Microseconds for each pass, by plain arithmetic on sizes, which torch.compile can trace."""
-    stride, padding, dilation, transposed, _, groups = settings[:6]
-    rates = _NEVER if transposed else _rates(x, w, stride, dilation, groups)
-    products = x.shape[0] * w.numel() if x.shape[1] == w.shape[1] * groups else 0
-    for axis in range(x.dim() - 2):
-        padded = x.shape[axis + 2] + 2 * padding[axis]
-        products *= max(padded - w.shape[axis + 2], -1) // max(stride[axis], 1) + 1
-    return [rate * products / 1e9 for rate in rates]
-
-
 def _is_like_measured(device: torch.device) -> bool:
-    return torch.version.hip is None and torch.cuda.get_device_capability(device)[0] >= 8
+    is_nvidia = _HAS_TRITON and torch.version.hip is None
+    return is_nvidia and torch.cuda.get_device_capability(device)[0] >= 8
 
 
-def may_win(x: Tensor, w: Tensor, stride: Sequence[int], groups: int) -> bool:
-    """A rough `wins`, before autocast, that is quick enough for every layer."""
-    shape = w.shape
-    if not _HAS_TRITON or len(shape) < 3 or shape[1] != (3 if groups == 1 else 1):
-        return False
-    half = x.dtype != torch.float32 or torch.is_autocast_enabled("cuda")
-    last = _is_channels_last(x, w)
-    rates = _STEM if groups == 1 else _depthwise_rates(w, stride, half, last)
-    rate = sum(rates) if torch.is_grad_enabled() else rates[0]
-    needed = _LAYER_MICROSECONDS * 1e9 * shape[1] * groups * math.prod(stride)
-    return bool(rate * x.numel() * w.numel() >= needed)
+def _work_out_savings(
+    x: Ints, w: Ints, settings: tuple[Ints, Ints | str, Ints, int], dtype: torch.dtype, last: bool
+) -> list[float]:
+    """Microseconds for each pass, by plain arithmetic on sizes, which torch.compile can trace."""
+    stride, padding, dilation, groups = settings
+    if len(x) != len(stride) + 2 or len(w) != len(x) or x[1] != w[1] * groups or max(dilation) > 1:
+        return [0, 0, 0]
+    products = x[0] * math.prod(w)
+    for axis, step in enumerate(stride):
+        size, taps = x[axis + 2], w[axis + 2]
+        pads = (taps - 1) * (padding == "same") if isinstance(padding, str) else 2 * padding[axis]
+        products *= max(size + pads - taps, -1) // max(step, 1) + 1
+    return [rate * products / 1e9 for rate in _rates(w, stride, groups, dtype, last)]
 
 
-def wins(x: Tensor, w: Tensor, settings: Settings) -> bool:
-    """Whether a layer that `may_win` should go through pyconv's operators."""
-    y, dx, dw = _savings(x, w, settings)
+_recall_savings = functools.lru_cache(maxsize=1024)(_work_out_savings)
+
+
+def _savings(x: Tensor, w: Tensor, settings: tuple[Ints, Ints | str, Ints, int]) -> list[float]:
+    dtype = x.dtype
+    if dtype == torch.float32 and torch.is_autocast_enabled("cuda"):
+        dtype = torch.float16  # or bfloat16, which is as fast
+    last = x.dim() > 3 and (x.stride(1) == 1 or w.stride(1) == 1)
+    savings = _work_out_savings if is_compiling() else _recall_savings
+    return savings(x.shape, w.shape, settings, dtype, last)
+
+
+def _has_room(x: Tensor, w: Tensor, stride: Sequence[int]) -> bool:
+    sizes = _sizes_seen.setdefault((w.shape, *stride), set())
+    if len(sizes) < _MAX_SIZES:
+        sizes.add(x.shape)
+    return x.shape in sizes
+
+
+def may_win(c: int, groups: int) -> bool:
+    """Whether a layer with c input channels is of a kind that `wins` may take."""
+    return c == (3 if groups == 1 else groups)
+
+
+def wins(
+    x: Tensor, w: Tensor, stride: Ints, padding: Ints | str, dilation: Ints, groups: int
+) -> bool:
+    """Whether a layer should go through pyconv's operators. Autocast is yet to come."""
+    y, dx, dw = _savings(x, w, (stride, padding, dilation, groups))
     if torch.is_grad_enabled():
         y += (dx if x.requires_grad else 0) + (dw if w.requires_grad else 0)
-    return bool(y >= _LAYER_MICROSECONDS) and _is_like_measured(x.device)
+    if is_compiling():
+        return bool(y >= _EAGER_MICROSECONDS) and _is_like_measured(x.device)
+    if y < _GRAPH_MICROSECONDS:
+        return False
+    pays = y >= _EAGER_MICROSECONDS or torch.cuda.is_current_stream_capturing()
+    return pays and _is_like_measured(x.device) and _has_room(x, w, stride)
 
 
 def our_passes(x: Tensor, w: Tensor, settings: Settings) -> list[bool]:
-    passes = [saving >= _PASS_MICROSECONDS for saving in _savings(x, w, settings)]
-    if any(passes):
-        sizes = _sizes_seen.setdefault((w.shape, *settings.stride), set())
-        if len(sizes) < _MAX_SIZES:
-            sizes.add(x.shape)
-        if x.shape not in sizes:
-            return [False] * 3
-    return passes
+    """Once a layer has come this far, a pass costs the host no more with us than with PyTorch."""
+    stride, padding, dilation, transposed, _, groups, _ = settings
+    savings = _savings(x, w, (tuple(stride), tuple(padding), tuple(dilation), groups))
+    is_ours = not transposed and any(savings) and _has_room(x, w, stride)
+    return [is_ours and saving > 0 for saving in savings]

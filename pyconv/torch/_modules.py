@@ -10,8 +10,9 @@ from typing import Any
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
-from ._private import has_forward_hooks
-from ._routing import conv, conv_transpose
+from ._gpu_choice import may_win
+from ._private import has_forward_hooks, parameters_of
+from ._routing import CONVS, conv, conv_transpose, wins_on_gpu
 
 
 class Converted:
@@ -35,6 +36,23 @@ class Converted:
 
 
 class _Conv(Converted):
+    def forward(self: Any, input: Tensor) -> Tensor:
+        # A model that launches GPU kernels as fast as it can feels each microsecond here. Going
+        # round Module.__getattr__ pays for the choice.
+        if type(input) is Tensor and input.is_cuda and self.padding_mode == "zeros":
+            own, rank = parameters_of(self), len(self.kernel_size)
+            if (
+                "weight" in own
+                and "bias" in own
+                and type(self)._conv_forward is _Conv._conv_forward
+            ):
+                w, settings = own["weight"], (self.stride, self.padding, self.dilation, self.groups)
+                is_candidate = may_win(self.in_channels, self.groups)
+                if not (is_candidate and wins_on_gpu(rank, input, w, *settings)):
+                    return CONVS[rank - 1](input, w, own["bias"], *settings)
+        y: Tensor = self._conv_forward(input, self.weight, self.bias)
+        return y
+
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding, rank = self.padding, len(self.kernel_size)
         if self.padding_mode != "zeros":

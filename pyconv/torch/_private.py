@@ -115,6 +115,11 @@ def checkpoint_options(body: Any) -> dict[str, Any]:
     return {} if context is None else {"context_fn": context}
 
 
+def parameters_of(module: Any) -> Any:
+    """A module's own, by name; none where PyTorch does not tell."""
+    return getattr(module, "_parameters", ())
+
+
 def has_forward_hooks(module: Any) -> bool:
     """True where PyTorch does not tell."""
     return any(getattr(module, name, True) for name in ("_forward_pre_hooks", "_forward_hooks"))

@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import _aten, _cpu
+from . import _cpu
 from ._aten import Settings, for_each_axis
 from ._autocast import autocast
 from ._autograd import convolution
 from ._eager import PLAIN, is_inference
-from ._gpu_choice import may_win, wins
+from ._gpu_choice import wins
 from ._plans import check_output_padding
 from ._private import CAN_DIFFERENTIATE
 
 PerAxis = int | Sequence[int]
 _Operands = tuple[Tensor, Tensor, Tensor | None]
 
-_CONVS: Sequence[Callable[..., Tensor]] = (F.conv1d, F.conv2d, F.conv3d)
+CONVS: Sequence[Callable[..., Tensor]] = (F.conv1d, F.conv2d, F.conv3d)
 _TRANSPOSES: Sequence[Callable[..., Tensor]] = (
     F.conv_transpose1d,
     F.conv_transpose2d,
@@ -79,11 +79,18 @@ def _check_ranks(rank: int, x: Tensor, w: Tensor) -> None:
         )
 
 
+def wins_on_gpu(
+    rank: int, x: Tensor, w: Tensor, stride: PerAxis, padding: Any, dilation: PerAxis, groups: int
+) -> bool:
+    stride, dilation = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)
+    padding = padding if isinstance(padding, str) else _per_axis("padding", padding, rank)
+    return wins(x, w, stride, padding, dilation, groups)
+
+
 def _run(x: Tensor, w: Tensor, bias: Tensor | None, settings: Settings) -> Tensor:
     if x.dim() < w.dim():
         return _run(x.unsqueeze(0), w, bias, settings).squeeze(0)
-    op = convolution if x.is_cpu or wins(x, w, settings) else _aten.forward
-    y: Tensor = op(x, w, bias, *settings)
+    y: Tensor = convolution(x, w, bias, *settings)
     return y
 
 
@@ -98,16 +105,15 @@ def conv(
     groups: int,
     algorithm: str = "auto",
 ) -> Tensor:
-    # A model that launches GPU kernels as fast as it can would feel any more than this.
     on_gpu, rest = _is_on_gpu(x), (False, (0,) * rank, groups, algorithm)
     if not on_gpu and is_inference(x, w, bias):
         y = _cpu.repeat_forward(x, w, bias, stride, padding, dilation, *rest)
         if y is not None:
             return y
-    hopeless = on_gpu and not may_win(x, w, _per_axis("stride", stride, rank), groups)
+    hopeless = on_gpu and not wins_on_gpu(rank, x, w, stride, padding, dilation, groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
-        return _CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)
+        return CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)
     x, w, bias = operands
     _check_ranks(rank, x, w)
     stride, dilation = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)

@@ -6,6 +6,7 @@ import reference
 from gpu_checks import DEVICE, DTYPES, assert_close, exact, gpu, random, real_gpu, torch, type_name
 
 import pyconv
+from pyconv.gpu import _chain
 
 
 @pytest.mark.parametrize("name", gpu.__all__)
@@ -17,7 +18,9 @@ def test_arguments_are_the_cpus(name):
 
 
 @pytest.mark.parametrize("groups", [1, 6])
-@pytest.mark.parametrize("activation", ["relu", "relu6", "leaky_relu", "gelu", "silu"])
+@pytest.mark.parametrize(
+    "activation", ["relu", "relu6", "leaky_relu", "gelu", "silu", "hardswish", "sigmoid"]
+)
 def test_epilogue(activation, groups):
     x, w, bias, residual = random(2, 6, 9), random(6, 6 // groups, 3), random(6), random(2, 6, 7)
     options = {"activation": activation, "negative_slope": 0.2, "groups": groups}
@@ -26,6 +29,62 @@ def test_epilogue(activation, groups):
     assert_close(gpu.conv(x, w, bias, residual=residual, out=residual, **options), want)
     x[0, 0, 0] = torch.nan
     assert gpu.conv(x, w, **options)[0, 0, 0].isnan()
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_scalar_bias_and_full_padding(groups):
+    x, w = random(2, 8, 5, dtype=torch.float16, last=True), random(8, 8 // groups, 3).half()
+    want = reference.conv(exact(x), exact(w), padding=2, groups=groups) + 1.5
+    for bias in (1.5, torch.tensor(1.5, device=DEVICE)):
+        assert_close(gpu.conv(x, w, bias, padding="full", groups=groups), want)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_all_gradients(last):
+    x, w, dy = random(3, 4, 6, 9, last=last), random(5, 4, 3, 3), random(3, 5, 4, 7)
+    dx, dw, db = gpu.conv_backward(x, w, dy)
+    assert_close(dx, reference.conv_backward_data(exact(dy), exact(w), x.shape))
+    assert_close(dw, reference.conv_backward_weight(exact(x), exact(dy), w.shape))
+    assert_close(db, exact(dy).sum((0, 2, 3)))
+    assert dx.stride() == x.stride()
+    got = gpu.conv_backward(x, w, dy, (False, False, True), out=(None, None, db), accumulate=True)
+    assert got[:2] == (None, None)
+    assert_close(db, 2 * exact(dy).sum((0, 2, 3)))
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_gradients_of_a_transposed_convolution(groups):
+    options = {"stride": 2, "padding": 1, "output_padding": 1, "groups": groups}
+    x, w, dy = random(2, 4, 5), random(4, 4 // groups, 3), random(2, 4, 10)
+    leaves = [each.cpu().double().requires_grad_() for each in (x, w, random(4))]
+    y = torch.conv_transpose1d(*leaves, **options)
+    wanted = torch.autograd.grad(y, leaves, dy.cpu().double())
+    for got, want in zip(
+        gpu.conv_backward(x, w, dy, transposed=True, **options), wanted, strict=True
+    ):
+        assert_close(got, exact(want))
+
+
+def test_no_gradient_is_written_before_all_are_checked():
+    x, w, dy = random(1, 2, 5), random(2, 2, 3), random(1, 2, 3)
+    dx = torch.zeros_like(x)
+    for db, words in ((random(3), "channels"), (dx[0, :, 0], r"out\[0\] overlaps out\[2\]")):
+        with pytest.raises(ValueError, match=words):
+            gpu.conv_backward(x, w, dy, out=(dx, None, db))
+    with pytest.raises(TypeError, match="out must be a triple"):
+        gpu.conv_backward(x, w, dy, out=dx)
+    assert not dx.any()
+
+
+def test_bias_gradient():
+    dy = random(9, 40, 24, dtype=torch.bfloat16).abs()
+    db = gpu.conv_backward_bias(dy, layout="NWC", out_dtype=torch.float32)
+    assert_close(db, exact(dy).sum((0, 1)))
+    db = gpu.conv_backward_bias(dy.view(9, 2, 20, 24), layout="NCW24c", channels=(1, 30))
+    assert_close(db, exact(dy).reshape(9, 2, 20, 24).sum((0, 2)).ravel()[:30])
+    assert not gpu.conv_backward_bias(dy[:0]).any()
+    counts = torch.tensor([[[2**40, 1, -(2**40)]]], device=DEVICE)
+    assert gpu.conv_backward_bias(counts, out_dtype=torch.float32).tolist() == [1]
 
 
 @pytest.mark.parametrize(("c", "k", "groups"), [(5, 20, 1), (20, 2, 1), (4, 4, 4), (4, 6, 2)])
@@ -53,6 +112,18 @@ def test_conv_gemm(dtype, k, groups, outputs):
     z = gpu.conv_gemm(x, w, matrix, bias, residual=residual, **options)
     arrays = map(exact, (x, w, matrix, bias))
     assert_close(z, reference.conv_gemm(*arrays, residual=exact(residual), **options))
+
+
+@pytest.mark.parametrize("images", [0, 2])
+def test_conv_gemm_keeps_within_its_workspace(images, monkeypatch):
+    """With room for two images it takes parts of the batch, and with none it is one kernel."""
+    monkeypatch.setattr(_chain, "_MIDDLE_BYTES", images * 6 * 7 * 4)
+    x, w, matrix = random(3, 6, 9 + images)[..., :9], random(6, 1, 3), random(6, 5)
+    residual, out = random(3, 6, 7), random(3, 5, 7)
+    want = reference.conv_gemm(*map(exact, (x, w, matrix)), residual=exact(residual), groups=6)
+    want += exact(out)
+    gpu.conv_gemm(x, w, matrix, residual=residual, groups=6, out=out, accumulate=True)
+    assert_close(out, want)
 
 
 def test_float32_matrix_takes_the_convolution_unrounded():

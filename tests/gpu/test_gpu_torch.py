@@ -13,21 +13,23 @@ from pyconv.torch import _cuda, _gpu_choice
 def passes_run(monkeypatch):
     """Makes any size worth our kernels, and lists the passes that they take."""
     passes, run = [], _cuda._run
-    monkeypatch.setattr(_gpu_choice, "_LAYER_MICROSECONDS", 1e-9)
-    monkeypatch.setattr(_gpu_choice, "_PASS_MICROSECONDS", 1e-9)
+    monkeypatch.setattr(_gpu_choice, "_EAGER_MICROSECONDS", 1e-9)
+    monkeypatch.setattr(_gpu_choice, "_GRAPH_MICROSECONDS", 1e-9)
     monkeypatch.setattr(_gpu_choice, "_sizes_seen", {})
     monkeypatch.setattr(_gpu_choice, "_is_like_measured", lambda device: True)
-    monkeypatch.setattr(_cuda, "_run", lambda *given: passes.append(given[0]) or run(*given))
+    monkeypatch.setattr(
+        _cuda, "_run", lambda *given, **shape: passes.append(given[0]) or run(*given, **shape)
+    )
     return passes
 
 
 @pytest.mark.parametrize(
     ("w_shape", "groups", "stride", "last", "ours"),
     [
-        ((32, 1, 3, 3), 32, 1, True, 3),
-        ((32, 1, 3, 3), 32, 2, False, 2),
-        ((32, 1, 5), 32, 1, False, 3),
-        ((32, 3, 7, 7), 1, 2, True, 3),
+        ((32, 1, 3, 3), 32, 1, True, 4),
+        ((32, 1, 3, 3), 32, 2, False, 3),
+        ((32, 1, 5), 32, 1, False, 4),
+        ((32, 3, 7, 7), 1, 2, True, 4),
         ((8, 8, 3, 3), 1, 1, True, 0),
     ],
 )
@@ -54,21 +56,19 @@ def test_results_are_atens(passes_run, w_shape, groups, stride, last, ours):
 def test_only_large_layers_of_slow_kinds_are_taken(monkeypatch):
     monkeypatch.setattr(_gpu_choice, "_is_like_measured", lambda device: True)
 
-    def wins(n, c, groups, taps, dtype=torch.bfloat16):
-        x, w = (
-            torch.empty(n, 96, 56, 56, dtype=dtype, device="meta"),
-            torch.empty(96, c, taps, taps),
-        )
-        found = _gpu_choice.wins(
-            x.requires_grad_(), w, ((1, 1), (1, 1), (1, 1), False, (0, 0), groups)
-        )
-        assert _gpu_choice.may_win(x, w, (1, 1), groups) or not found
+    def wins(n, c, groups, taps, dtype=torch.bfloat16, captured=False):
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: captured)
+        x = torch.empty(n, 96, 56, 56, dtype=dtype, device="meta", requires_grad=True)
+        w = torch.empty(96, c, taps, taps)
+        found = _gpu_choice.wins(x, w, (1, 1), "same", (1, 1), groups)
+        assert _gpu_choice.may_win(96, groups) or not found
         return found
 
     assert wins(128, 1, 96, 7)
     assert not wins(1, 1, 96, 7)
+    assert wins(1, 1, 96, 7, captured=True)
     assert not wins(128, 1, 96, 7, torch.float64)
-    assert not wins(128, 96, 1, 3)
+    assert not wins(128, 96, 1, 3, captured=True)
 
 
 def test_ever_new_sizes_go_back_to_pytorch(passes_run):
@@ -88,6 +88,28 @@ def test_converted_model_trains_alike(passes_run, compiled):
     plain(x).square().sum().backward()
     model = torch.compile(converted, backend="aot_eager", fullgraph=True) if compiled else converted
     model(x).square().sum().backward()
-    assert passes_run == ["forward", "backward_data", "backward_weight"]
+    assert passes_run == ["forward", "backward_bias", "backward_data", "backward_weight"]
     for ours, theirs in zip(converted.parameters(), plain.parameters(), strict=True):
         assert_close(ours.grad, exact(theirs.grad))
+
+
+@real_gpu
+def test_a_graph_takes_layers_that_are_too_small_otherwise(passes_run, monkeypatch):
+    """The kernels are first met, and compiled, during the capture."""
+    monkeypatch.setattr(_gpu_choice, "_EAGER_MICROSECONDS", 1e9)
+    layer = pyconv.torch.convert(torch.nn.Conv2d(40, 40, 5, groups=40)).to(DEVICE)
+    x = random(3, 40, 11, 11, last=True).requires_grad_()
+
+    def step():
+        y = layer(x)
+        return y.detach(), *torch.autograd.grad(y.square().sum(), (x, *layer.parameters()))
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        want = step()
+    assert not passes_run
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        got = step()
+    graph.replay()
+    assert len(passes_run) == 4
+    for ours, theirs in zip(got, want, strict=True):
+        assert_close(ours, exact(theirs))

@@ -11,9 +11,7 @@ from pyconv.gpu._launch import chip_of
 
 
 def signature(x, w, groups=1):
-    return signature_for(
-        "forward", {"x": x, "w": w}, None, (None, False, "auto", None, 1, 0, 1, groups)
-    )
+    return signature_for("forward", {"x": x, "w": w}, {"groups": groups})
 
 
 @pytest.mark.parametrize("groups", [1, 16])

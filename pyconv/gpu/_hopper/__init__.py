@@ -1,0 +1,10 @@
+"""Dense and grouped layers in half precision on NVIDIA's Hopper: the solver "tma".
+
+boxes         how tensors are cut into boxes for the tensor memory accelerator
+shape         the sizes of a block's pipeline, and whether they fit the chip
+pipeline      a block: one warp loads boxes, and teams of four multiply them
+gemm          forward and backward-data, and gemm_weights, on that pipeline
+gluon         all that these use of Gluon, the lower-level language that comes with Triton
+
+Gluon is experimental, so only the first two are imported unless the chip `has_tma`.
+"""

@@ -1,0 +1,218 @@
+"""Addressing by boxes, which the tensor memory accelerator (TMA) copies to shared memory.
+
+One thread asks for a whole box by its corner, and what lies outside the tensor arrives as zeros.
+So a step of a sum needs no addresses and no masks, and padding is a corner outside the image.
+
+A tile's pixels are a box over batch, depth, height and width, whose sides are powers of two: 64
+pixels of 28 x 28 images are 4 x 4 pixels of 4 images. A box cannot skip pixels, so it is one pixel
+thick along an axis with a stride. The exception is a width that the stride divides, which becomes
+two axes:
+
+    pixel    0 1 2 3 4 5       phase 0   0 2 4
+                               phase 1   1 3 5
+
+Boxes may be stacked along the height into a strip. As in the depthwise kernels, each source box
+under a strip is then loaded once for all the filter rows that meet it.
+"""
+
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+
+from .._interpreter import inline
+from .._nest import Axis, Nest, Operand, ceil_div
+from .._phases import PhasedAxis, Window, phased, source_walk, target_walk
+from .._strips import Meetings, meetings_of
+from .._view import INT32_LIMIT, Walk
+
+Quad = tuple[int, ...]  # batch, depth, height, width
+
+MAX_SIDE = 256  # of a box
+
+
+class Descriptor(NamedTuple):
+    """What the accelerator knows of a plan's tensor."""
+
+    name: str
+    dtype: torch.dtype
+    shape: list[int]
+    strides: list[int]
+    box: list[int]
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """A tensor as a descriptor has it: batch, some spatial axes, and channels."""
+
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]  # along those, from one point of the lattice to the next
+    phases: int  # into which the width is split
+
+
+@dataclass(frozen=True)
+class Cover(Meetings):
+    """The strips of boxes that cover the pixels of one stride phase. It meets the filter along
+    the height."""
+
+    source: Boxes
+    target: Boxes
+    points: Quad
+    box: Quad
+    window: Window  # the taps that are left for the steps of the sum
+
+    @property
+    def sides(self) -> Quad:
+        """Of a strip."""
+        n, d, h, w = self.box
+        return n, d, h * self.length, w
+
+    @property
+    def counts(self) -> Quad:
+        return tuple(map(ceil_div, self.points, self.sides))
+
+    @property
+    def strips(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def pitches(self) -> Quad:
+        """Between neighbours in a box."""
+        return tuple(math.prod(self.box[axis + 1 :]) for axis in range(4))
+
+
+@inline
+def strip_origin(index, cover: tl.constexpr):
+    """A strip past the last lies beyond the batch."""
+    origin = ()
+    for axis in tl.static_range(3, 0, -1):
+        origin = (index % cover.counts[axis] * cover.sides[axis],) + origin  # noqa: RUF005
+        index = index // cover.counts[axis]
+    return (index * cover.sides[0],) + origin  # noqa: RUF005
+
+
+@inline
+def corners(boxes: tl.constexpr, origin, shift, rows: tl.constexpr, channel):
+    """Of the boxes that lie `shift` from a point of the lattice, and further down by each row."""
+    found = ()
+    for row in tl.static_range(len(rows)):
+        at = (origin[0],)
+        for i in tl.static_range(len(boxes.axes)):
+            moved = shift[boxes.axes[i]] + rows[row] * (boxes.axes[i] == 1)
+            if boxes.axes[i] == 2 and boxes.phases > 1:
+                phase = (moved % boxes.phases + boxes.phases) % boxes.phases
+                at += (origin[3] + (moved - phase) // boxes.phases, phase)
+            else:
+                at += (origin[boxes.axes[i] + 1] * boxes.steps[i] + moved,)
+        found += (at + (channel,),)  # noqa: RUF005
+    return found
+
+
+def has_vectors(operand: Operand) -> bool:
+    """Whether the channels of each pixel or tap lie side by side, from a multiple of 16 bytes."""
+    if len(operand.outer) > 1 or len(operand.channels) > 1 or not operand.channels_last:
+        return False
+    ((size, stride),) = operand.outer
+    return operand.aligned and not any(step % 8 for step in (stride * (size > 1), *operand.strides))
+
+
+def has_boxes(nest: Nest) -> bool:
+    reach = max(axis.source + axis.target + axis.taps * axis.dilation for axis in nest.axes)
+    is_small = max(2 * nest.pixels, reach, nest.groups * max(nest.c, nest.k)) < INT32_LIMIT
+    return (
+        nest.dtype.itemsize == 2
+        and has_vectors(nest.source)
+        and has_vectors(nest.target)
+        and is_small
+    )
+
+
+def flattened(nest: Nest) -> Nest:
+    """A pointwise layer on evenly spaced pixels is a plain matrix product: all pixels are batch."""
+    if any(axis != Axis(axis.source, axis.source, dilation=axis.dilation) for axis in nest.axes):
+        return nest
+    sizes = nest.n, *(axis.source for axis in nest.axes)
+    operands = {}
+    for role in ("source", "target", "residual"):
+        if operand := getattr(nest, role):
+            strides = operand.outer[-1][1], *operand.strides
+            steps = [pair for pair in zip(sizes, strides, strict=True) if pair[0] > 1] or [(1, 0)]
+            jumps = (a[1] != b[0] * b[1] for a, b in itertools.pairwise(steps))
+            if len(operand.outer) > 1 or any(jumps):
+                return nest
+            outer = ((nest.pixels, steps[-1][1]),)
+            operands[role] = dataclasses.replace(operand, outer=outer, strides=(0, 0, 0))
+    return dataclasses.replace(nest, n=nest.pixels, axes=(Axis(),) * 3, **operands)
+
+
+def _walks(nest: Nest) -> list[list[Walk]]:
+    return [
+        [walk(axis, nest.transposed) for axis in nest.axes] for walk in (source_walk, target_walk)
+    ]
+
+
+def _boxes(walks: Sequence[Walk]) -> Boxes:
+    axes = tuple(i for i, walk in enumerate(walks) if walk.size > 1 or walk.leaves)
+    width = walks[2]
+    splits = width.size % width.step == 0 and len(axes) < 3  # a descriptor has five axes at most
+    return Boxes(axes, tuple(walks[i].step for i in axes), width.step if splits else 1)
+
+
+def _least_boxes(points: Quad, limits: Quad, pixels: int) -> Quad:
+    """Each side divides its limit. Of equals, the box whose pixels lie closest together."""
+    powers = [1 << bit for bit in range(pixels.bit_length())]
+    sides = itertools.product(*([side for side in powers if limit % side == 0] for limit in limits))
+    boxes = (box for box in sides if math.prod(box) == pixels)
+    return min(boxes, key=lambda box: math.prod(map(ceil_div, points, box)))
+
+
+def cover_of(nest: Nest, pixels: int, length: int) -> Cover:
+    """With boxes of so many pixels. If `length` is 0, there are no strips."""
+    walks = _walks(nest)
+    source, target = map(_boxes, walks)
+    free = [
+        all(
+            axis in boxes.axes and each[axis].step == (boxes.phases if axis == 2 else 1)
+            for boxes, each in zip((source, target), walks, strict=True)
+        )
+        for axis in range(3)
+    ]
+    axes, height = [phased(axis, nest.transposed) for axis in nest.axes], Axis()
+    if length:
+        free[1], axes[1], height = False, PhasedAxis(False, 1, 0, 1), nest.axes[1]
+    points = nest.n, *(walk.points for walk in walks[1])
+    meetings = meetings_of(height, nest.transposed, length or 1, height.taps)
+    # Past the edge of dy, its zeros would carry a NaN in x to taps that never meet that pixel.
+    widest = points[1:] if nest.pass_ == "backward_weight" else (pixels,) * 3
+    limits = (limit if is_free else 1 for limit, is_free in zip(widest, free, strict=True))
+    box = _least_boxes(points, (pixels, *limits), pixels)
+    return Cover(
+        **vars(meetings),
+        source=source,
+        target=target,
+        points=points,
+        box=box,
+        window=Window(tuple(axes)),
+    )
+
+
+def descriptor_of(nest: Nest, role: str, cover: Cover, channels: int) -> Descriptor:
+    """For boxes of so many channels from the source or the target."""
+    operand, boxes = getattr(nest, role), getattr(cover, role)
+    ((_, stride),) = operand.outer
+    axes = [(nest.n, stride * (nest.n > 1), cover.box[0])]
+    for i in boxes.axes:
+        axes.append((getattr(nest.axes[i], role), operand.strides[i], cover.box[i + 1]))
+    if boxes.phases > 1:
+        size, stride, side = axes.pop()
+        axes += [(size // boxes.phases, stride * boxes.phases, side), (boxes.phases, stride, 1)]
+    axes.append((nest.groups * (nest.c if role == "source" else nest.k), 1, channels))
+    dtype = nest.dtype if role == "source" or nest.pass_ == "backward_weight" else nest.result_dtype
+    return Descriptor(role, dtype, *map(list, zip(*axes, strict=True)))

@@ -1,0 +1,140 @@
+"""A block's warps have one job each: one loads boxes, and teams of four multiply them.
+
+The boxes for a step of the sum take one stage of a ring in shared memory:
+
+    loader    waits for `empty`, starts the copies           which signal `full` when they land
+    teams     wait for `full`, start the products            and signal `empty` a step later
+
+So the loader runs ahead by as many steps as there are stages, into the next tile too. A team has
+64 rows of the tile, and its own left boxes; the right ones serve all. Or teams take whole tiles in
+turn, and one stores while the other multiplies.
+"""
+
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
+
+import triton.language as tl
+
+from .._interpreter import trip_count
+from .._launch import follow_previous
+from . import gluon
+from .gluon import inline
+
+
+@inline
+def new_ring(left, right, q: tl.constexpr):
+    return (
+        gluon.new_boxes(left, q.stages * q.sharers * q.lefts),
+        gluon.new_boxes(right, q.stages * q.rights),
+        gluon.new_barriers(q.stages, 1),
+        gluon.new_barriers(q.stages, q.sharers),
+    )
+
+
+@inline
+def _job(function: tl.constexpr, given, team: tl.constexpr, p: tl.constexpr):
+    """Gluon starts only functions that it knows by name."""
+    if team is None:
+        function(given, p)
+    else:
+        function(given, team, p)
+
+
+@inline
+def run_block(load: tl.constexpr, work: tl.constexpr, given, p: tl.constexpr):
+    """load(given, p) beside work(given, team, p) for each team."""
+    follow_previous()
+    many: tl.constexpr = p.pipeline.team_registers
+    few: tl.constexpr = p.pipeline.LOADER_REGISTERS
+    # Gluon takes no list that was built in a loop. The first team keeps the registers left over.
+    if p.pipeline.teams == 1:
+        gluon.specialize([(_job, (work, given, 0, p)), (_job, (load, given, None, p))], [1], [few])
+    elif p.pipeline.teams == 2:
+        gluon.specialize(
+            [
+                (_job, (work, given, 0, p)),
+                (_job, (work, given, 1, p)),
+                (_job, (load, given, None, p)),
+            ],
+            [4, 1],
+            [many, few],
+        )
+    else:
+        gluon.specialize(
+            [
+                (_job, (work, given, 0, p)),
+                (_job, (work, given, 1, p)),
+                (_job, (work, given, 2, p)),
+                (_job, (load, given, None, p)),
+            ],
+            [4, 4, 1],
+            [many, many, few],
+        )
+
+
+@inline
+def load_step(ring, step, left, left_corners, right, right_corners, q: tl.constexpr):
+    """`step` counts from the block's start."""
+    lefts, rights, full, empty = ring
+    stage = step % q.stages
+    gluon.wait(empty.index(stage), (step // q.stages + 1) % 2)
+    landed = full.index(stage)
+    gluon.expect_bytes(landed, q.stage_bytes)
+    for i in tl.static_range(len(left_corners)):
+        gluon.load_box(left, left_corners[i], landed, lefts.index(stage * len(left_corners) + i))
+    for i in tl.static_range(len(right_corners)):
+        gluon.load_box(right, right_corners[i], landed, rights.index(stage * q.rights + i))
+
+
+@inline
+def _matrix(box, rows: tl.constexpr, columns: tl.constexpr, transposed: tl.constexpr):
+    if transposed:
+        return box.reshape((columns, rows)).permute((1, 0))
+    else:
+        return box.reshape((rows, columns))
+
+
+@inline
+def _settled(sums, pending: tl.constexpr):
+    """Waits until only so many products are under way."""
+    done = gluon.wait_for_products(pending, deps=sums)
+    return (done,) if len(sums) == 1 else done
+
+
+@inline
+def _release(ring, step, has_step, q: tl.constexpr):
+    gluon.arrive(ring[3].index((step + q.stages) % q.stages), pred=has_step)
+
+
+@inline
+def start_sums(ring, first, steps, share, q: tl.constexpr):
+    """Starts the products of so many steps. `share` says which left boxes are this team's."""
+    lefts, rights, full, _ = ring
+    sums = ()
+    for _i in tl.static_range(len(q.pairs)):
+        sums += (gluon.as_pending(gluon.zero_sums(q.columns)),)
+    for i in range(trip_count(steps)):
+        stage = (first + i) % q.stages
+        gluon.wait(full.index(stage), (first + i) // q.stages % 2)
+        started = ()
+        for j in tl.static_range(len(q.pairs)):
+            total = sums[j]  # type: ignore[var-annotated]
+            for term in tl.static_range(len(q.pairs[j])):
+                left = lefts.index((stage * q.sharers + share) * q.lefts + q.pairs[j][term][0])
+                right = rights.index(stage * q.rights + q.pairs[j][term][1])
+                a = _matrix(left, 64, q.depth, q.left_transposed)
+                b = _matrix(right, q.depth, q.columns, q.right_transposed)
+                total = gluon.start_product(a, b, total, is_async=True)
+            started += (total,)
+        settled = _settled(started, q.products)
+        _release(ring, first + i - 1, i > 0, q)
+        sums = ()
+        for j in tl.static_range(len(q.pairs)):
+            sums += (gluon.as_pending(settled[j]),)
+    return sums
+
+
+@inline
+def finish_sums(ring, first, steps, sums, q: tl.constexpr):
+    totals = _settled(sums, 0)
+    _release(ring, first + steps - 1, steps > 0, q)
+    return totals

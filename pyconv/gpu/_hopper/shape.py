@@ -1,0 +1,103 @@
+"""The shape of a block's pipeline, and whether a config gives one that the chip can hold."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from .._config import Config
+from .._launch import Chip
+from .._nest import Nest
+from .._strips import Pairs
+from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes
+
+TEAM_ROWS = 64  # of the matrix units' instruction
+_REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
+_STAGING_BYTES = 16 << 10  # for each team's stores: more would cost the ring a stage
+_SPARE_BYTES = 1 << 10  # for barriers and sums across a team; the driver takes as much for a block
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    LOADER_REGISTERS: ClassVar[int] = 32
+
+    teams: int
+    sharers: int  # teams that work on one tile: all, or one
+    stages: int
+    waves: int  # blocks on a multiprocessor
+    columns: int
+    depth: int
+    lefts: int  # boxes of a step, for each sharer
+    rights: int
+    pairs: tuple[Pairs, ...]  # for each of a team's sums, its products as (left, right)
+    left_transposed: bool
+    right_transposed: bool
+    halvings: int = 0  # of a team's sums, until a piece fits its staging box
+    staging_bytes: int = 0
+
+    @property
+    def products(self) -> int:
+        return sum(map(len, self.pairs))
+
+    @property
+    def stage_bytes(self) -> int:
+        return 2 * self.depth * (TEAM_ROWS * self.lefts * self.sharers + self.columns * self.rights)
+
+    @property
+    def registers(self) -> int:
+        """For each thread at the launch, when the loader counts as a team. It gives most back."""
+        return min(_REGISTERS // self.waves // (self.teams + 1) // 8 * 8, 248)
+
+    @property
+    def team_registers(self) -> int:
+        spare = self.registers * (self.teams + 1) - self.LOADER_REGISTERS
+        return min(spare // self.teams // 8 * 8, 232)
+
+    def stages_that_fit(self, chip: Chip) -> int:
+        room = (chip.shared_bytes + _SPARE_BYTES) // self.waves - 2 * _SPARE_BYTES
+        return (room - self.teams * self.staging_bytes) // self.stage_bytes
+
+
+def cut(given: Nest, config: Config) -> tuple[Nest, Cover, Pipeline]:
+    nest = flattened(given)
+    teams, sharers = config.warps // 4, config.rows // TEAM_ROWS
+    common = teams, sharers, config.stages, config.waves, config.columns, config.depth
+    if nest.pass_ == "backward_weight":
+        cover = cover_of(nest, config.depth, config.fold)
+        sides = cover.length, len(cover.positions), cover.by_tap, True, False
+        return nest, cover, Pipeline(*common, *sides)
+    cover = cover_of(nest, TEAM_ROWS, config.fold)
+    pairs = tuple(tuple((at, tap) for tap, at in each) for each in cover.by_pixel)
+    sides = len(cover.positions), cover.piece, pairs, False, not nest.transposed
+    whole = TEAM_ROWS * config.columns * nest.result_dtype.itemsize
+    halvings = max(whole // _STAGING_BYTES, 1).bit_length() - 1
+    return nest, cover, Pipeline(*common, *sides, halvings, whole >> halvings)
+
+
+def applies(nest: Nest, config: Config) -> bool:
+    height, c, k = nest.axes[1], nest.c * config.merge, nest.k * config.merge
+    if nest.matrix or not has_boxes(nest) or nest.groups % config.merge or c % 8 or k % 8:
+        return False
+    if config.fold and (height.stride > 1 or not 1 < height.taps <= 7 or config.fold > 8):
+        return False
+    if nest.pass_ == "backward_weight":
+        return height.target % (config.fold or 1) == 0  # see cover_of
+    # A box is cut off at the tensor's last channel, but not at a group's.
+    return nest.groups == config.merge or c % config.depth == k % config.columns == 0
+
+
+def can_run(nest: Nest, config: Config, chip: Chip) -> bool:
+    sides, alone = (config.columns, config.depth), nest.pass_ != "backward_weight"
+    if not all(side.bit_count() == 1 and 16 <= side <= MAX_SIDE for side in sides):
+        return False
+    if config.warps not in (4, 8, 12) or config.waves > 1 + (config.warps == 4):
+        return False
+    if config.rows != 16 * config.warps and not (alone and config.rows == TEAM_ROWS):
+        return False
+    if not (chip.has_tma and applies(nest, config)):
+        return False
+    _, _, q = cut(nest, config)
+    # One instruction's sums must also fit the registers of the launch, with 32 more beside them.
+    held = (
+        len(q.pairs) * q.columns // 2 + 32 <= q.team_registers
+        and q.columns // 2 + 32 <= q.registers
+    )
+    return held and 2 <= q.stages <= q.stages_that_fit(chip)

@@ -1,0 +1,35 @@
+"""Compiles two gradients for an H100, and prints the kernels that use its own instructions."""
+
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+import pyconv.gpu
+from pyconv.gpu import _signature
+from pyconv.gpu._launch import Chip, Constants, Launch
+
+H100 = Chip("H100", 132, 227 << 10, True)
+
+
+def compile_only(launch, tensors):
+    arguments = *launch.bind(tensors), Constants(launch.description)
+    kernel = launch.kernel.warmup(*arguments, grid=(1,), **launch.options())
+    assert kernel.metadata.shared <= H100.shared_bytes
+    if all(word in kernel.asm["ptx"] for word in ("wgmma", "cp.async.bulk.tensor", "setmaxnreg")):
+        print(kernel.name)
+
+
+driver = SimpleNamespace(
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+)
+triton.runtime.driver.set_active(driver)
+Launch.__call__ = compile_only
+_signature.chip_of, _signature.check_device = lambda device: H100, lambda name, device: None
+
+x, w = (torch.empty(n, 14, 14, 256, dtype=torch.bfloat16) for n in (128, 256))
+options = {"padding": 1, "layout": "NHWC", "filter_layout": "OHWI"}
+pyconv.gpu.conv_backward(x, w[:, :3, :3], x, (True, True, False), **options)

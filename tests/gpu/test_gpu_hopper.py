@@ -1,0 +1,142 @@
+"""The solver "tma": on a Hopper GPU, or under the interpreter with Gluon emulated."""
+
+import random as chance
+import sys
+
+import numpy as np
+import pytest
+import reference
+from gpu_checks import (
+    DEVICE,
+    INTERPRETED,
+    assert_close,
+    check_passes,
+    exact,
+    gpu,
+    random,
+    real_gpu,
+    torch,
+)
+
+from pyconv._cpu.signature import SIGNATURES
+from pyconv.gpu import _signature
+from pyconv.gpu._call import signature_for
+from pyconv.gpu._choice import candidates, default_config
+from pyconv.gpu._launch import Chip, chip_of
+
+
+@pytest.fixture(autouse=True)
+def hopper(monkeypatch):
+    """With few multiprocessors, so that small problems give a block several tiles."""
+    if INTERPRETED:
+        import emulated_gluon
+
+        monkeypatch.setitem(sys.modules, "pyconv.gpu._hopper.gluon", emulated_gluon)
+    elif not chip_of(torch.device(DEVICE, 0)).has_tma:
+        pytest.skip("needs a Hopper GPU")
+    monkeypatch.setattr(_signature, "chip_of", lambda device: Chip("Hopper", 2, 227 << 10, True))
+    SIGNATURES.clear()
+    yield
+    SIGNATURES.clear()
+
+
+def config(rows=128, columns=32, depth=32, warps=None, merge=1, strip=0):
+    return f"tma:{rows},{columns},{depth},{warps or rows // 16},2,{merge},{strip},1"
+
+
+KINDS = {
+    "dense": ((3, 40, 6, 5), (24, 40, 3, 2), {"padding": 1}, config()),
+    "pointwise": ((5, 72, 9, 9), (40, 72, 1, 1), {}, config(192, 64, 64)),
+    "wide": ((1, 16, 70), (264, 16, 1), {}, config(128, 256, 16)),
+    "patches of tiles": ((1, 24, 20), (376, 24, 1), {}, config(64, 16)),
+    "split width": ((2, 24, 5, 8), (16, 24, 2, 3), {"stride": 2, "padding": 1}, config()),
+    "empty phases": ((2, 16, 3, 5), (16, 16, 1, 1), {"stride": 2}, config(64)),
+    "dilated": ((3, 8, 30), (8, 8, 3), {"stride": 3, "dilation": 2, "padding": [(5, 2)]}, config()),
+    "strips": ((2, 16, 4, 6), (16, 16, 3, 2), {"padding": 1}, config(strip=2)),
+    "volume": ((1, 8, 3, 3, 4), (8, 8, 2, 3, 1), {"stride": (2, 1, 2)}, config(64, strip=1)),
+    "groups": (
+        (2, 64, 3, 4),
+        (64, 4, 3, 1),
+        {"groups": 16, "padding": 1},
+        config(merge=8, strip=3),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kinds(kind):
+    x_shape, w_shape, options, text = KINDS[kind]
+    check_passes(x_shape, w_shape, torch.bfloat16, config=text, **options)
+
+
+@real_gpu
+@pytest.mark.parametrize("seed", range(16))
+def test_random_problems_with_the_default_tiles(seed):
+    draw = chance.Random(seed)
+    groups, c, k = draw.choice([(1, 64, 128), (1, 128, 320), (1, 256, 32), (16, 8, 8), (2, 64, 64)])
+    kernel, sizes = draw.choices([1, 2, 3, 5], k=2), draw.choices(range(5, 9), k=2)
+    options = {"stride": draw.choices([1, 1, 2], k=2), "padding": draw.choices(range(3), k=2)}
+    shapes = (draw.choice([60, 64]), groups * c, *sizes), (groups * k, c, *kernel)
+    check_passes(*shapes, draw.choice([torch.float16, torch.bfloat16]), groups=groups, **options)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_teams_in_turn_with_an_epilogue(stride):
+    x, w = random(5, 16, 7, 8, dtype=torch.float16, last=True), random(16, 24, 1, 2).half()
+    options = {"stride": stride, "activation": "gelu"}
+    bias, residual = random(24), random(5, 24, 6 * stride + 1, 7 * stride + 2)
+    y = gpu.conv_transpose(x, w, bias, residual=residual, config=config(64, warps=8), **options)
+    want = reference.conv_transpose(*map(exact, (x, w, bias)), residual=exact(residual), **options)
+    assert_close(y, want)
+
+
+def test_accumulates_into_a_window_in_float32():
+    x = random(1, 16, 1, 9, dtype=torch.float16, last=True).expand(2, 16, 3, 9)
+    w, memory = random(136, 16, 1, 3, dtype=torch.float16), random(2, 152, 4, 9, last=True)
+    out, want = memory[:, 8:144, 1:, 1:8], exact(memory)
+    want[:, 8:144, 1:, 1:8] += reference.conv(exact(x), exact(w))
+    gpu.conv(x, w, out=out, accumulate=True, config=config(128, 128))
+    assert_close(memory, want)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_nan_stays_in_its_group():
+    x, w = random(1, 16, 3, 4, dtype=torch.float16, last=True), random(16, 4, 2, 1).half()
+    x[0, 5, 1, 2] = torch.nan
+    y = exact(gpu.conv(x, w, groups=4, config=config(64, 16, 16, merge=4, strip=3)))
+    want = reference.conv(exact(x), exact(w), groups=4)
+    np.testing.assert_array_equal(np.isnan(y), np.isnan(want))
+    reference.assert_close(np.nan_to_num(y), np.nan_to_num(want), dtype="float16")
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_nan_reaches_only_the_taps_that_meet_it():
+    x, dy = (random(1, 8, size, dtype=torch.float16, last=True) for size in (15, 13))
+    x[0, 0, -1] = torch.nan
+    dw = gpu.conv_backward_weight(x, dy, (8, 8, 3), config=config(64, 16, 16))
+    assert dw.isnan().sum((0, 1)).tolist() == [0, 0, 8]
+
+
+def test_a_dense_layer_takes_it_by_default():
+    x, w = random(4, 64, 4, 4, dtype=torch.float16, last=True), random(64, 64, 3, 3).half()
+    for pass_, tensors in ("forward", {"x": x, "w": w}), ("backward_weight", {"x": x, "dy": x}):
+        nest = signature_for(pass_, tensors, {"padding": 1, "weight_shape": w.shape}).nest
+        chip = _signature.chip_of(x.device)
+        solvers = [each.solver for each in candidates(nest, chip)]
+        assert (solvers[0], solvers[-1]) == ("tma", "gemm")
+        assert default_config(nest, chip._replace(has_tma=False)).solver == "gemm"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.contiguous(),
+        lambda x: random(2, 24, 9, dtype=x.dtype, last=True)[:, 1:17],
+        lambda x: x.float(),
+    ],
+    ids=["channels first", "unaligned", "float32"],
+)
+def test_what_has_no_boxes_is_refused(change):
+    x, w = random(2, 16, 9, dtype=torch.float16, last=True), random(16, 16, 3).half()
+    with pytest.raises(ValueError, match="cannot run"):
+        gpu.conv(change(x), w, config=config())
