@@ -22,7 +22,7 @@ def needs(module):
 
 def run_script(name, *arguments):
     path = os.pathsep.join(map(str, (BENCH, Path(pyconv.__file__).parents[1])))
-    run_python(*map(str, (BENCH / name, *arguments)), PYTHONPATH=path)
+    return run_python(*map(str, (BENCH / name, *arguments)), PYTHONPATH=path)
 
 
 @pytest.fixture
@@ -118,3 +118,21 @@ def test_tiny(script):
 def test_norm(script):
     results = script("norm.py", "--suites", "unet3d-leaky_relu", "--batch", 1)
     assert results["suites"]["unet3d-leaky_relu"]["total"]["PyTorch"] > 0
+
+
+@needs("torch")
+def test_torch_step():
+    rows = json.loads(
+        run_script(
+            "torch_step.py",
+            "resnet50-inference",
+            "--ways",
+            "eager,pyconv",
+            "--only",
+            "time",
+            "--rounds",
+            1,
+            "--json",
+        )
+    )["figures"]
+    assert [row["way"] for row in rows] == ["eager", "pyconv"]

@@ -1,9 +1,11 @@
-"""pyconv for PyTorch: functions as in torch.nn.functional, their modules, and `convert`.
+"""pyconv for PyTorch: `enable`, `convert`, functions as in torch.nn.functional, and their modules.
 
+_run -> _switch, in place of aten's CPU kernels ---------------> _cpu -> _plans
 _modules, _functional -> _routing -> _ops: _vmap -> _autograd -> _cpu or _cuda
                             |
                             +-> _autograd -> _cpu, past the dispatcher where _eager allows
                             +-> PyTorch's own op, for what pyconv does not serve
+_compile, which torch.compile loads by its entry point ------------------> _plans
 
 _cpu and _cuda take aten's arguments. _strides asks PyTorch how their results lie in memory, _aten
 calls its kernels, and _private holds its private names.

@@ -292,6 +292,17 @@ def test_frozen_layers(frozen):
     torch.testing.assert_close(step(compiled(model), x := batch()), step(model, x))
 
 
+def test_what_no_gradient_needs_is_not_saved():
+    def change_it(m, x):
+        y, constant = m.b(x), x.detach().clone()
+        y += m.linear(y)
+        y = (m.norm(constant) + y).relu() + (m.a(constant) + y).relu()
+        return y + constant.zero_()
+
+    model = Net(change_it, linear=nn.Linear(5, 5)).requires_grad_(False)
+    torch.testing.assert_close(step(compiled(model), x := batch()), step(model, x))
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_draws_the_same_numbers_again(blocks, reentrant):
     def checkpointed(m, x):
@@ -335,16 +346,16 @@ def test_tensor_subclasses_and_dual_tensors_stay_pytorchs(blocks):
 
 def test_higher_and_batched_derivatives():
     def derivatives(model):
-        y = model(x)
+        y, trained = model(x), [each for each in model.parameters() if each.requires_grad]
         (dx,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
         rows = torch.autograd.grad(y, x, torch.stack([y, -y]), True, is_grads_batched=True)
-        return rows, torch.autograd.grad(dx.square().sum(), list(model.parameters()))
+        return rows, torch.autograd.grad(dx.square().sum(), trained)
 
     x = batch().requires_grad_()
     model = Net(lambda m, x: residual_block(m, m.norm(squeeze_and_excite(m, m.a(x).relu()))))
     model.other = nn.GroupNorm(2, C).double()
     for training in (True, False):
-        model.train(training)
+        model.train(training).b.requires_grad_(training)
         torch.testing.assert_close(derivatives(compiled(model)), derivatives(model))
 
 

@@ -42,6 +42,7 @@ class Block:
     def place(
         self, order: tuple[int, ...] | None, hidden: bool, hidden_dx: bool, hidden_dresidual: bool
     ) -> None:
+        """A kernel's placement, by whether it is the block's first and whether its last."""
         self._places = {
             (first, last): Placement(
                 order, hidden or not last, hidden_dx or not first, hidden_dresidual

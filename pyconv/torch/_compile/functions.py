@@ -48,6 +48,11 @@ def _through_result(dy: Tensor, y: Tensor, activation: Activation) -> Tensor:
     return torch.where(y <= 0, dy * activation.slope if activation.slope else 0, dy)
 
 
+def _outline(tensor: Tensor) -> Tensor:
+    """Stands in for an operand whose values no gradient needs."""
+    return torch.empty_like(tensor, device="meta")
+
+
 class Convolve(Function):
     """activation(conv(x, w) + bias + residual), for an activation that is `from_result`."""
 
@@ -55,16 +60,22 @@ class Convolve(Function):
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Any, residual: Any, how: Any) -> Tensor:
         ctx.how = place, settings, activation = how
         y = convolve(place, (x, w, bias, residual), settings, activation)
-        ctx.save_for_backward(x, w, y if activation.name else None)
+        need_dx, need_dw = ctx.needs_input_grad[:2]
+        ctx.outlines = None if need_dw else _outline(x), None if need_dx else _outline(w)
+        ctx.save_for_backward(
+            x if need_dw else None, w if need_dx else None, y if activation.name else None
+        )
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
         place, settings, activation = ctx.how
         x, w, y = ctx.saved_tensors
+        x, w = ctx.outlines[0] if x is None else x, ctx.outlines[1] if w is None else w
         *needs, need_dresidual, _ = needed_gradients(ctx)
         if not is_plain(dy):
             dy = dy if y is None else _through_result(dy, y, activation)
+            x, w = (torch.empty_like(t, device="cpu") if t.is_meta else t for t in (x, w))
             found = convolution_backward(dy, x, w, needs, *settings) if any(needs) else [None] * 3
             return *found, dy if need_dresidual else None, None
         if y is not None:
@@ -151,20 +162,21 @@ class Normalize(Function):
         y, *statistics = norm_forward(x, scale, shift, residual, how)
         ctx.how = place, activation, _options(x, norm, activation)
         needs_y = residual is not None and activation.name
-        ctx.save_for_backward(y if needs_y else None, x, scale, shift, *statistics)
+        inputs = (x, scale, shift, *statistics) if any(ctx.needs_input_grad[:3]) else [None] * 5
+        ctx.save_for_backward(y if needs_y else None, *inputs)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:
         place, _, options = ctx.how
         needs = ctx.needs_input_grad
-        if not is_plain(dy):
+        if not (is_plain(dy) and any(needs[:3])):
             return *_norm_gradients_on_pytorch(ctx, dy, needs), None
         y, x, *rest = ctx.saved_tensors
         names = "dx", "dscale", "dshift", "dresidual"
         wanted = [
             name for name, need in zip(names[: 3 + (y is not None)], needs, strict=False) if need
         ]
-        results = normalize(place, (x, dy, y, None, *rest), wanted, *options) if wanted else ()
+        results = normalize(place, (x, dy, y, None, *rest), wanted, *options)
         found = {"dresidual": dy if needs[3] else None, **dict(zip(wanted, results, strict=True))}
         return *map(found.get, names), None
