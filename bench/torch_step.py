@@ -91,7 +91,7 @@ def prepared(way: str, model: nn.Module, x: Tensor) -> Callable[[Tensor], Tensor
         return in_runtime(way, model, x)
     if way in ("pyconv", "inductor"):
         freeze = {"freeze" if way == "pyconv" else "freezing": not model.training}
-        return torch.compile(model, backend=way, options=freeze, fullgraph=True)
+        return torch.compile(model, backend=way, options=freeze, fullgraph=True, dynamic=False)
     return model
 
 

@@ -81,12 +81,10 @@ def _geometry(given: Given, settings: Settings, activation: Sequence[Any]) -> Ge
         raise Refusal(f"{types}; they need one type, out of {', '.join(map(str, DTYPES))}")
     shapes = {slot: Shaped(slot, tuple(tensor.shape)) for slot, tensor in given.items()}
     x, w = shapes.pop("input"), shapes.pop("weight")
-    named = zip(
-        (*Settings._fields[:-1], "activation", "negative_slope"),
-        (*settings.of_aten, *activation),
-        strict=False,
+    named = dict(zip(Settings._fields, settings.of_aten, strict=False))
+    options = Options(
+        **named, **dict(zip(("activation", "negative_slope"), activation, strict=False))
     )
-    options = Options(**dict(named))
     per_axis("padding", options.padding, len(w.shape) - 2)  # pyconv takes pairs, but PyTorch not
     geometry = geometry_of(x, w, DTYPES[dtype], options, shapes)
     check_output_padding(settings)
@@ -137,11 +135,9 @@ def _plan_backward(place: Place, tensors: Sequence[Tensor], settings: Any, needs
     if not needs[1]:
         return dx, None, _plan(BACKWARD_BIAS, place, given, settings) if needs[2] else None
     db = allocator(tensors[2].shape[1:2], (1,), tensors[2].dtype) if needs[2] else None
-    return (
-        dx,
-        _plan(BACKWARD_WEIGHT, place, given | ({"grad_bias": db()} if db else {}), settings),
-        db,
-    )
+    if db:
+        given["grad_bias"] = db()
+    return dx, _plan(BACKWARD_WEIGHT, place, given, settings), db
 
 
 def execute(plan: Plan, *addresses: int, **packed: Any) -> Tensor:
@@ -157,12 +153,8 @@ def execute(plan: Plan, *addresses: int, **packed: Any) -> Tensor:
 def gradients(
     place: Place, dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], settings: Sequence[Any]
 ) -> Gradients:
-    x, w, dy = tensors = (
-        readable(x) if needs[1] else x,
-        readable(w) if needs[0] else w,
-        readable(dy),
-    )
-    dx, dw, db = planned(_plan_backward, place, tensors, settings, needs)
+    x, w, dy = readable(x) if needs[1] else x, readable(w) if needs[0] else w, readable(dy)
+    dx, dw, db = planned(_plan_backward, place, (x, w, dy), settings, needs)
     addresses = x.data_ptr(), w.data_ptr(), dy.data_ptr()
     if dw and db:
         db = db()

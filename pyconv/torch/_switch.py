@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .._core.arguments import ALGORITHMS, as_choice
+from .._cpu.machine import isa_name
 from . import _aten, _cpu, _ops, _private
 from ._aten import Settings
 from ._memory import DTYPES
@@ -100,6 +101,7 @@ def enable(
     statement, it puts the earlier state back at the end.
     """
     as_choice("algorithm", algorithm, ALGORITHMS)
+    isa_name(None)  # a misspelled PYCONV_MAX_ISA would leave every call to PyTorch
     undo: Any = contextlib.ExitStack()
     undo.callback(_set, _set(algorithm))
     return undo  # type: ignore[no-any-return]

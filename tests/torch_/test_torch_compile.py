@@ -339,7 +339,8 @@ def test_tensor_subclasses_and_dual_tensors_stay_pytorchs(blocks):
     blocks.clear()
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x, -x)
-        got, want = (forward_ad.unpack_dual(each(dual)) for each in (compiled(model), model))
+        fast = compiled(model, fullgraph=False)
+        got, want = (forward_ad.unpack_dual(each(dual)) for each in (fast, model))
         torch.testing.assert_close(got, want)
     assert not blocks
 
@@ -416,6 +417,15 @@ def test_without_freeze_any_change_to_a_weight_shows():
     fast(x)
     model.a.weight.numpy()[0] += 1
     torch.testing.assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_the_algorithm_reaches_convolutions_in_blocks_and_outside(algorithm):
+    x, w = torch.randn(2, 32, 16, 16), torch.randn(32, 32, 3, 3)
+    how = {"backend": "pyconv", "options": {"algorithm": algorithm}}
+    got = torch.compile(lambda x: (F.conv2d(x, w), F.conv2d(x[0], weight=w)), **how)(x)
+    with pyconv.torch.enable(algorithm):
+        torch.testing.assert_close(got, (F.conv2d(x, w), F.conv2d(x[0], w)), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("options", [{"freezing": True}, {"freeze": "no"}, {"algorithm": "fast"}])

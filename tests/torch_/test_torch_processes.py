@@ -1,7 +1,6 @@
 """Threads, forked workers, and several ranks."""
 
 import os
-import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -52,23 +51,28 @@ def test_one_pool_of_the_size_that_pytorch_sets(imports):
     assert run.returncode == 0, run.stderr
 
 
+PR_SET_THP_DISABLE = 41  # huge pages would hide the faults
 COUNT_FAULTS = """
-import resource, torch, pyconv.torch
+import resource, torch
 
 def faults_of_a_step():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    _ = [pyconv.torch.conv2d(x, w) for _ in range(8)]
+    model(x).sum().backward()
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-x, w = torch.ones(1, 8, 256, 256), torch.ones(8, 8, 1, 1)
+layers = [torch.nn.Conv2d(c, k, 1) for c, k in ((1, 32), (32, 32), (32, 32), (32, 1))]
+model, x = torch.compile(torch.nn.Sequential(*layers), backend="pyconv"), torch.ones(1, 1, 512, 512)
 print(min(faults_of_a_step() for _ in range(4)))
 """
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tests glibc's heap")
-def test_the_heap_keeps_its_pages_between_steps():
-    run = subprocess.run([sys.executable, "-c", COUNT_FAULTS], capture_output=True, check=True)
-    assert int(run.stdout) < 512  # the pages of one result
+@pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's page faults")
+def test_a_compiled_model_keeps_its_pages_between_steps():
+    script = (
+        f"import ctypes; ctypes.CDLL(None).prctl({PR_SET_THP_DISABLE}, 1, 0, 0, 0){COUNT_FAULTS}"
+    )
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert int(run.stdout) < 1024  # the pages of the output and of three more of its size
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ def _rewritten(module: fx.GraphModule, options: Mapping[str, Any] | None) -> fx.
         place_results(graph)
         use_sums(graph)
     if options:
-        use_pyconv_functions(graph)
+        use_pyconv_functions(graph, options["algorithm"])
     copy.recompile()
     return copy
 

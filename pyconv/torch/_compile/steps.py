@@ -16,7 +16,7 @@ from torch import Tensor, fx
 from torch.nn import functional as F
 
 from ..._native import describe_cpu
-from .. import _functional, _ops
+from .. import _ops, _routing
 from .._aten import Settings, for_each_axis
 from .block import Activation, Conv, Linear, Norm
 from .gates import Gate
@@ -106,11 +106,8 @@ def _mul(input: Any, other: Any) -> _Read:
     if _elements(value_of(input).shape) < _elements(value_of(other).shape):
         input, other = other, input
     x, factors = value_of(input), value_of(other)
-    if (
-        x.dim() not in (3, 4, 5)
-        or x.dtype != factors.dtype
-        or not (x.requires_grad and factors.requires_grad)
-    ):
+    both_learn = x.requires_grad and factors.requires_grad
+    if not both_learn or x.dim() not in (3, 4, 5) or x.dtype != factors.dtype:
         return None
     is_gate = are_equal(factors.shape, (*x.shape[:2], *[1] * (x.dim() - 2)))
     return (input, Gate(other)) if is_gate and _elements(x.shape[1:]) >= _GATE_ELEMENTS else None
@@ -158,11 +155,8 @@ def _add(in_place: bool, input: Any, other: Any) -> _Read:
     if not (is_served(input) and is_served(other)) or input is other:
         return None
     x, y = value_of(input), value_of(other)
-    return (
-        (input, Add(other, in_place))
-        if x.dtype == y.dtype and are_equal(x.shape, y.shape)
-        else None
-    )
+    alike = x.dtype == y.dtype and are_equal(x.shape, y.shape)
+    return (input, Add(other, in_place)) if alike else None
 
 
 def _activation(name: str, input: Any, inplace: bool = False) -> _Read:
@@ -182,14 +176,13 @@ def _gelu(input: Any, approximate: str = "none") -> _Read:
     return _activation("gelu", input) if approximate == "none" else None
 
 
-_FUNCTIONS = {
-    getattr(F, name): getattr(_functional, name)
+_CONVOLUTIONS: dict[object, tuple[Callable[..., _Read], Callable[..., Tensor], int]] = {
+    getattr(F, f"{function.__name__}{rank}d"): (reader, function, rank)
+    for reader, function in ((_conv, _routing.conv), (_conv_transpose, _routing.conv_transpose))
     for rank in (1, 2, 3)
-    for name in (f"conv{rank}d", f"conv_transpose{rank}d")
 }
 _READERS: dict[object, Callable[..., _Read]] = {
-    **dict.fromkeys((F.conv1d, F.conv2d, F.conv3d), _conv),
-    **dict.fromkeys((F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d), _conv_transpose),
+    **{target: reader for target, (reader, _, _) in _CONVOLUTIONS.items()},
     _ops.convolution: _convolution,
     F.linear: _linear,
     F.batch_norm: _batch_norm,
@@ -229,8 +222,11 @@ def read_step(node: fx.Node) -> _Read:
     return None if read and casts and not isinstance(read[1], (Conv, Linear)) else read
 
 
-def use_pyconv_functions(graph: fx.Graph) -> None:
+def use_pyconv_functions(graph: fx.Graph, algorithm: str) -> None:
     """For the CPU's convolutions that no block has taken, such as those without a batch."""
     for node in graph.nodes:
-        if node.target in _FUNCTIONS and is_served(node):
-            node.target = _FUNCTIONS[node.target]
+        if node.target in _CONVOLUTIONS and is_served(node):
+            reader, function, rank = _CONVOLUTIONS[node.target]
+            call = inspect.signature(reader).bind(*node.args, **node.kwargs)
+            call.apply_defaults()
+            node.target, node.args, node.kwargs = function, (rank, *call.args, algorithm), {}
