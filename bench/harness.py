@@ -24,6 +24,7 @@ CAPS = {
     "avx512_bf16": ("AVX512_CORE_BF16", "avx512", "AVX512_E3"),
     "avx512": ("AVX512_CORE", "avx512", "AVX512"),
     "avx2": ("AVX2", "avx2", "AVX2"),
+    "neon": ("ALL", "default", ""),
     "generic": ("SSE41", "default", "SSE4_2"),
 }
 

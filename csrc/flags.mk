@@ -9,7 +9,8 @@ flags = -std=gnu11 -D_GNU_SOURCE -ffp-contract=off -fno-strict-aliasing -fvisibi
 optional = -Wa,-mbranches-within-32B-boundaries -mbranches-within-32B-boundaries -fno-gcse -fno-gcse-after-reload -fno-tree-pre -fno-schedule-insns2
 
 # An ISA's flags apply to kernels/targets/<isa>.c, <isa>_f??.c and <isa>_norm*.c, and no other.
-isas = avx512 avx512_bf16 avx2 amx
+isas = avx512 avx512_bf16 avx2 amx neon
+flags_neon = -march=armv8-a+simd
 flags_avx2 = -mavx2 -mfma -mf16c
 flags_avx512 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
 flags_avx512_bf16 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16

@@ -7,20 +7,20 @@
 #include "platform/status.h"
 
 extern const vector_kernels generic_f32_vectors, generic_f64_vectors, avx2_f32_vectors,
-    avx2_f64_vectors, avx512_f32_vectors, avx512_f64_vectors;
+    avx2_f64_vectors, avx512_f32_vectors, avx512_f64_vectors, neon_f32_vectors, neon_f64_vectors;
 extern const move_kernels generic_f32_moves, generic_f64_moves, avx2_f32_moves, avx2_f64_moves,
-    avx512_f32_moves, avx512_f64_moves, avx512_bf16_moves;
+    avx512_f32_moves, avx512_f64_moves, avx512_bf16_moves, neon_f32_moves, neon_f64_moves;
 extern const norm_kernels generic_f32_norms, generic_f64_norms, avx2_f32_norms, avx2_f64_norms,
-    avx512_f32_norms, avx512_f64_norms, avx512_bf16_norms;
+    avx512_f32_norms, avx512_f64_norms, avx512_bf16_norms, neon_f32_norms, neon_f64_norms;
 extern const gemm_kernels avx512_bf16_gemm, amx_gemm;
 
 #define VECTORS(name) .vectors = {&name##_f32_vectors, &name##_f64_vectors}
 #define ELEMENTWISE(f32, f64)                                                                      \
   .moves = {&f32##_moves, &f64##_moves}, .norms = {&f32##_norms, &f64##_norms}
 
-enum { AMX, AVX512_BF16, AVX512, AVX2, GENERIC, ISAS };
+enum { AMX, AVX512_BF16, AVX512, AVX2, NEON, GENERIC, ISAS };
 
-static const char *const names[ISAS] = {"amx", "avx512_bf16", "avx512", "avx2", "generic"};
+static const char *const names[ISAS] = {"amx", "avx512_bf16", "avx512", "avx2", "neon", "generic"};
 
 /* The build defines BUILT_<isa> for each ISA that the compiler can produce. */
 static const isa isas[ISAS] = {
@@ -39,10 +39,13 @@ static const isa isas[ISAS] = {
 #ifdef BUILT_avx2
     [AVX2] = {"avx2", CPU_AVX2, VECTORS(avx2), ELEMENTWISE(avx2_f32, avx2_f64), NULL},
 #endif
+#ifdef BUILT_neon
+    [NEON] = {"neon", 0, VECTORS(neon), ELEMENTWISE(neon_f32, neon_f64), NULL},
+#endif
     [GENERIC] = {"generic", 0, VECTORS(generic), ELEMENTWISE(generic_f32, generic_f64), NULL},
 };
 
-#define KNOWN_NAMES "'amx', 'avx512_bf16', 'avx512', 'avx2' or 'generic'"
+#define KNOWN_NAMES "'amx', 'avx512_bf16', 'avx512', 'avx2', 'neon' or 'generic'"
 
 static int index_of(const char *name) {
   for (int i = 0; name && i < ISAS; i++) {

@@ -58,7 +58,7 @@ typedef struct product {
 
 enum { MAX_VECTORS = 8 };
 
-typedef enum gemm_kind { GEMM_FMA, GEMM_PAIRS, GEMM_AMX } gemm_kind;
+typedef enum gemm_kind { GEMM_FMA, GEMM_BY_LANE, GEMM_PAIRS, GEMM_AMX } gemm_kind;
 
 typedef struct gemm_kernels {
   gemm_kind kind;

@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "caches.h"
+
 /* The cache sizes stand where the system reports none. */
 static cpu detected = {.l1_bytes = 32 * KIB, .l2_bytes = 512 * KIB, .model = "unknown"};
 static _Atomic bool amx_refused;
@@ -67,12 +69,10 @@ static void detect_core(void) {}
 #endif
 
 static void detect(void) {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-  const long l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE), l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  const int64_t l1 = cache_bytes(1), l2 = cache_bytes(2);
   if (l1 > 0) detected.l1_bytes = l1;
   /* Blocks are sized from this, and must fit a thread's 2 MiB of scratch. */
   if (l2 > 0) detected.l2_bytes = clamp64(l2, 256 * KIB, 2 * MIB);
-#endif
   detect_core();
 }
 

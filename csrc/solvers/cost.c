@@ -31,9 +31,12 @@ static double amx_step_cycles(double rows, double vectors) {
 }
 
 /* Loads and traffic from L2 that fit beside the multiplies still get in their way. */
-static double vector_step_cycles(const job *j, double rows, double vectors, bool misaligned) {
+static double vector_step_cycles(const job *j, const gemm_kernels *gemm, double rows,
+                                 double vectors, bool misaligned) {
   const core_costs *c = costs();
-  const double unit = multiply_cycles(j), loads = rows + vectors * load_factor(j, misaligned),
+  const double unit = multiply_cycles(j),
+               loads = rows / (gemm->kind == GEMM_BY_LANE ? gemm->lanes : 1) +
+                       vectors * load_factor(j, misaligned),
                from_l2 = vectors * vector_bytes(j) / c->core.l2_rate;
   const bool embeds_broadcasts = vectors == 1 && is_wide(j);
   return fmax(fmax(rows * vectors, loads) * unit, fmax(c->core.latency, from_l2)) +
@@ -49,7 +52,7 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
                steps = (double)ceil_div(size.depth * gemm->per_lane, gemm->depth_unit);
   const double step = gemm->kind == GEMM_AMX
                           ? amx_step_cycles(rows, vectors)
-                          : vector_step_cycles(j, rows, vectors, size.misaligned);
+                          : vector_step_cycles(j, gemm, rows, vectors, size.misaligned);
   return tiles * ((double)size.count * (steps * step + 2 * c->gemm.entry) + c->gemm.tile +
                   c->gemm.store * multiply_cycles(j) * rows * vectors);
 }

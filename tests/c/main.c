@@ -213,7 +213,8 @@ int main(int count, char **arguments) {
   char names[128] = "";
   list_usable(names);
   test_dispatch(names);
-  if (is_wanted("basics")) test_abi(), test_team(), test_winograd_identity(), test_cgroups();
+  if (is_wanted("basics"))
+    test_abi(), test_team(), test_winograd_identity(), test_cgroups(), test_listed_caches();
   if (given.isas) snprintf(names, sizeof names, "%s", given.isas);
   else strcat(names, ",soft_amx");
   for (char *rest = names, *name; (name = strsep(&rest, ","));)

@@ -3,7 +3,7 @@
 #   make check             every suite on every ISA that this CPU has
 #   make check-sanitized   the same under AddressSanitizer and UBSan
 #   make check-races       pyconv_execute_thread under ThreadSanitizer
-#   make check-arm         a static aarch64 build under qemu-user
+#   make check-arm         a static aarch64 build under qemu-user, and the disassembly of NEON's tiles
 #   make check-nehalem     the installed Python package on a CPU without AVX, under qemu-user
 #   make check-shapes      full-size problems on AMX's loops, with the tiles in software
 #   make check-counts      useful multiply-adds, tile loads and scalar moves on AMX
@@ -15,6 +15,7 @@
 PYTHON ?= python3
 SHAPES ?= pyconv/suites/corners.tsv pyconv/suites/resnet50.tsv
 ARM_CC ?= aarch64-linux-gnu-gcc
+ARM_OBJDUMP ?= aarch64-linux-gnu-objdump
 
 TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
 CHECK := $(BUILD)/tests/c/check
@@ -43,7 +44,8 @@ check-races:
 
 check-arm:
 	$(MAKE) check BUILD=$(BUILD)/arm CC=$(ARM_CC) LDFLAGS=-static RUNNER=qemu-aarch64 \
-	  CHECK_OPTIONS='$(call options,--count 300 --size 100000 --isa generic)'
+	  CHECK_OPTIONS='$(call options,--count 300 --size 100000 --isa neon)'
+	$(PYTHON) tests/c/spills.py neon $(ARM_OBJDUMP) $(BUILD)/arm/csrc/kernels/targets/neon_f32.o
 
 check-nehalem:
 	qemu-x86_64 -cpu Nehalem "$$(command -v $(PYTHON))" tests/emulator/without_avx.py
@@ -55,7 +57,7 @@ check-counts: $(CHECK)
 	$< --counts pyconv/suites/resnet50.tsv
 
 check-spills: $(filter $(BUILD)/csrc/kernels/targets/avx%,$(OBJECTS))
-	$(PYTHON) tests/c/spills.py $^
+	$(PYTHON) tests/c/spills.py x86 objdump $(filter-out %norm.o %norm_f32.o %norm_f64.o,$^)
 
 check-layers:
 	$(PYTHON) tests/c/layers.py

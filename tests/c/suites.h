@@ -38,6 +38,7 @@ void test_abi(void);
 void test_team(void);
 void test_winograd_identity(void);
 void test_cgroups(void);
+void test_listed_caches(void);
 
 /* On the rows of a file in the form of the benchmark suites. */
 void test_shapes(const isa *isa, const settings *s, const char *path);

@@ -4,7 +4,7 @@ from support import every_isa
 
 import pyconv
 
-KNOWN = ["amx", "avx512_bf16", "avx512", "avx2", "generic"]
+KNOWN = ["amx", "avx512_bf16", "avx512", "avx2", "neon", "generic"]
 PROBLEM = pyconv.Problem((1, 16, 8, 8), (16, 16, 3, 3))
 ONES = np.ones(4, np.float32)
 

@@ -10,7 +10,7 @@
 
 enum { MAX_PLANES = 4 };
 
-INLINE vec woven_vector(const vec *from, int planes, int which, bool interleave) {
+INLINE vec interleaved_vector(const vec *from, int planes, int which, bool interleave) {
   int32_t elements[LANES];
   UNROLLED for (int j = 0; j < LANES; j++) {
     const int flat = which * LANES + j;
@@ -33,7 +33,7 @@ INLINE void interleave_as(const move *m, int64_t pixels, int planes, bool interl
     vec v[MAX_PLANES];
     UNROLLED for (int i = 0; i < planes; i++) v[i] = vec_load(from + i * from_next);
     UNROLLED for (int i = 0; i < planes; i++) {
-      vec_store(to + i * to_next, woven_vector(v, planes, i, interleave));
+      vec_store(to + i * to_next, interleaved_vector(v, planes, i, interleave));
     }
     to += (interleave ? planes : 1) * VEC_BYTES, from += (interleave ? 1 : planes) * VEC_BYTES;
   }

@@ -1,21 +1,14 @@
 /* 128-bit vectors of `real` in the compiler's own vector types: SSE2 on x86-64,
- * NEON on Arm, and whatever another 64-bit CPU has. */
+ * and whatever another 64-bit CPU has. */
 #pragma once
 
 #include "vector.h"
 
 typedef real vec __attribute__((vector_size(16)));
 
-#ifdef __aarch64__
-#include <arm_neon.h>
-#define REGISTERS 32
-INLINE vec vec_fma(vec a, vec b, vec c) {
-  return _Generic((real)0, float: vfmaq_f32, double: vfmaq_f64)(c, a, b);
-}
-#else
-#define REGISTERS 15 /* of 16: a product needs one before it is added */
+#define REGISTERS 15 /* of SSE2's 16: a product needs one before it is added */
+
 INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
-#endif
 
 INLINE vec vec_accumulate(vec a, vec b, vec sum) { return vec_fma(a, b, sum); }
 

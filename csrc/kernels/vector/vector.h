@@ -14,7 +14,8 @@
  *   vec_transpose            LANES vectors, in place
  *
  * A macro vec_accumulate_from(pointer, b, sum), which broadcasts as well, is optional.
- * So are HAS_STREAMS and vec_stream, which stores a whole cache line past the caches.
+ * So are HAS_LANE_FMA and vec_accumulate_lane, which multiplies by one lane of a vector; and
+ * HAS_STREAMS and vec_stream, which stores a whole cache line past the caches.
  *
  * float32 headers add `words` (LANES unsigned 32-bit integers) and
  *

@@ -8,7 +8,7 @@ static inline const gemm_kernels *best_gemm(const job *j) {
   return j->isa->pairs && j->isa->pairs->type == j->type ? j->isa->pairs : j->vectors->gemm;
 }
 
-static inline bool takes_pairs(const gemm_kernels *gemm) { return gemm->kind != GEMM_FMA; }
+static inline bool takes_pairs(const gemm_kernels *gemm) { return gemm->per_lane > 1; }
 
 /* What one lane of B holds, and one step of A. */
 static inline int64_t lane_bytes(const gemm_kernels *gemm) {

@@ -1,9 +1,10 @@
-/* The cgroup parser, on folders laid out as Linux does. */
+/* The readers of cgroups and of cache sizes, on folders laid out as Linux does. */
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "platform/caches.h"
 #include "platform/cgroup.h"
 #include "suites.h"
 
@@ -86,4 +87,22 @@ void test_cgroups(void) {
     CHECK(cpus == m->cpus, "%d CPUs and not %d", cpus, m->cpus);
     nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
   }
+}
+
+void test_listed_caches(void) {
+  static const char *const files[][2] = {
+      {"index0/level", "1\n"}, {"index0/type", "Instruction\n"}, {"index0/size", "32K\n"},
+      {"index1/level", "1\n"}, {"index1/type", "Data\n"},        {"index1/size", "64K\n"},
+      {"index2/level", "2\n"}, {"index2/type", "Unified\n"},     {"index2/size", "1024K\n"},
+      {"index3/level", "3\n"}, {"index3/type", "Unified\n"}};
+  begin_case(0);
+  describe("the caches that Linux lists");
+  char root[] = "/tmp/pyconv-caches-XXXXXX";
+  if (!CHECK(mkdtemp(root), "cannot make a folder in /tmp")) return;
+  CHECK(listed_cache_bytes(root, 1) == 0, "an empty folder has a cache");
+  for (int i = 0; i < COUNT_OF(files); i++) write_file(root, files[i][0], files[i][1]);
+  CHECK(listed_cache_bytes(root, 1) == 64 * KIB, "L1 is wrong");
+  CHECK(listed_cache_bytes(root, 2) == MIB, "L2 is wrong");
+  CHECK(listed_cache_bytes(root, 3) == 0, "a cache without a size has one");
+  nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }

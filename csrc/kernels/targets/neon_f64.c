@@ -1,0 +1,6 @@
+#include "kernels/vector/neon_f64.h"
+
+#include "vector_table.h"
+
+const vector_kernels neon_f64_vectors = VECTOR_KERNELS;
+const move_kernels neon_f64_moves = MOVE_KERNELS;
