@@ -4,7 +4,6 @@
 
 #include "frozen.h"
 #include "planner.h"
-#include "platform/float_mode.h"
 #include "platform/pool.h"
 #include "platform/runner.h"
 #include "platform/status.h"
@@ -29,9 +28,7 @@ struct execution {
   filter_screen screen;
   _Atomic int64_t unscreened; /* tasks */
   void *own_scratch;
-  float_mode mode;
-  pyconv_runner runner;
-  _Atomic bool stopped;
+  pass_state pass;
   counter claimed[];
 };
 
@@ -45,7 +42,7 @@ static void add_step(execution *e, step s, int64_t tasks) {
 static char *find_packed(execution *e, packing_key key, int64_t bytes) {
   const job *j = &e->route->main.plan.job;
   if (!e->frozen) return NULL;
-  key.field[COUNT_OF(key.field) - 1] = e->mode;
+  key.field[COUNT_OF(key.field) - 1] = e->pass.mode;
   return frozen_find(e->frozen, j->isa, &key, bytes, weights_of(j) * size_of(j->sum_type),
                      &e->filling);
 }
@@ -55,7 +52,7 @@ static char *find_packed(execution *e, packing_key key, int64_t bytes) {
 /* The last task, where there is something left to do. */
 static void tidy_up(execution *e, int64_t task) {
   (void)task;
-  if (e->filling) frozen_settle(e->filling, !e->stopped);
+  if (e->filling) frozen_settle(e->filling, !e->pass.stopped);
   tensor_clear_spare_lanes(e->plan->job.isa, &e->result);
 }
 
@@ -88,13 +85,14 @@ static void follow_screen(execution *e, const filter_screen *screen) {
 }
 
 static void screen_task(execution *e, int64_t task) {
-  if (!e->stopped) screen_filter(&e->route->main.plan.job, &e->operands.filter, task, &e->screen);
+  if (!e->pass.stopped)
+    screen_filter(&e->route->main.plan.job, &e->operands.filter, task, &e->screen);
   if (atomic_fetch_sub(&e->unscreened, 1) > 1) return;
   if (e->filling) {
     memcpy(e->operands.packed, &e->screen, sizeof e->screen);
-    frozen_settle(e->filling, !e->stopped), e->filling = NULL;
+    frozen_settle(e->filling, !e->pass.stopped), e->filling = NULL;
   }
-  if (!e->stopped) follow_screen(e, &e->screen);
+  if (!e->pass.stopped) follow_screen(e, &e->screen);
 }
 
 /* A frozen filter keeps what the screen found as one more packing. */
@@ -126,9 +124,8 @@ pyconv_status execution_open(const route *r, const operands *o, const tensor *re
                 route_scratch_bytes(r));
   }
   e->route = r, e->plan = NULL, e->operands = *o, e->result = *result;
-  e->frozen = frozen, e->filling = NULL, e->runner = *runner;
-  atomic_init(&e->stopped, false);
-  e->own_scratch = own_scratch, e->mode = float_mode_for_calls();
+  e->frozen = frozen, e->filling = NULL, e->own_scratch = own_scratch;
+  pass_start(&e->pass, runner);
   char *start = scratch ? scratch : own_scratch;
   e->operands.shared = start + -(uintptr_t)start % CACHE_LINE;
   schedule_start(&e->schedule, threads, e->claimed);
@@ -144,33 +141,10 @@ typedef struct participant {
   worker worker; /* without a plan until its first task of one */
   execution *execution;
   int place, stage;
-  float_mode own_mode;
-  poll_timer timer;
+  stay stay;
 } participant;
 
-static const gemm_kernels *gemm_of(const participant *self) {
-  return self->worker.plan ? self->worker.plan->gemm : NULL;
-}
-
-/* Between these two, the thread is in the state that kernels need, and runs no foreign code. */
-static void enter(participant *self) { self->own_mode = swap_float_mode(self->execution->mode); }
-
-static void leave(const participant *self) {
-  if (gemm_of(self) && gemm_of(self)->leave) gemm_of(self)->leave();
-  swap_float_mode(self->own_mode);
-}
-
-static bool should_stop(worker *w) {
-  participant *self = (participant *)w;
-  execution *e = self->execution;
-  if (!e->stopped && is_poll_due(&e->runner, &self->timer)) {
-    leave(self);
-    if (e->runner.should_stop(e->runner.context)) e->stopped = true;
-    enter(self);
-  }
-  return e->stopped;
-}
-
+static bool should_stop(worker *w) { return stay_should_stop(&((participant *)w)->stay); }
 static void poll_while_idle(void *context) { should_stop(context); }
 
 static void take_up_plan(participant *self) {
@@ -180,6 +154,7 @@ static void take_up_plan(participant *self) {
   self->worker =
       (worker){p, &e->operands, scratch, .ahead.lines = (const char **)(scratch + p->lookahead_at),
                .should_stop = should_stop};
+  if (p->gemm) self->stay.release = p->gemm->leave;
 }
 
 static void run_task(void *context, int stage, int64_t task) {
@@ -195,17 +170,17 @@ static void run_task(void *context, int stage, int64_t task) {
 }
 
 static void work_at(void *context, int place) {
-  participant self = {.execution = context, .place = place, .stage = -1};
-  enter(&self);
-  schedule_work(&self.execution->schedule, place, &(duties){run_task, poll_while_idle, &self});
-  leave(&self);
+  execution *e = context;
+  participant self = {.execution = e, .place = place, .stage = -1, .stay = stay_in(&e->pass)};
+  schedule_work(&e->schedule, place, &(duties){run_task, poll_while_idle, &self});
+  stay_end(&self.stay);
 }
 
 void execution_work(execution *e) { work_at(e, schedule_join(&e->schedule)); }
 
 /* Each thread keeps its place, and so finds its part of the tensors in its own cache. */
 void execution_run(execution *e, int allowed) {
-  run_with(&e->runner, e->schedule.workers, allowed, work_at, e);
+  run_with(&e->pass.runner, e->schedule.workers, allowed, work_at, e);
 }
 
 bool execution_finished(const execution *e) { return schedule_finished(&e->schedule); }
@@ -213,7 +188,7 @@ bool execution_finished(const execution *e) { return schedule_finished(&e->sched
 pyconv_status execution_conclude(execution *e) {
   pool_give(POOL_SCRATCH, e->own_scratch);
   e->own_scratch = NULL;
-  return e->stopped ? cancelled() : PYCONV_OK;
+  return e->pass.stopped ? cancelled() : PYCONV_OK;
 }
 
 void execution_close(execution *e) {

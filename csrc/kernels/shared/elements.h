@@ -61,7 +61,7 @@ INLINE void stream_fence(void) {}
 #ifdef HAS_HALVES
 /* bfloat16 is the upper half of a float32. Round to nearest even; keep NaN a NaN. */
 INLINE void bf16_store(void *p, vec v, int n) {
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__) && LANES == 16
   store_16_bit(p, (__m256i)_mm512_cvtneps_pbh(v), n);
 #else
   const words bits = (words)v, nan = (words)(v != v);
@@ -90,7 +90,7 @@ INLINE void store_as(pyconv_dtype type, void *p, vec v, int n) {
 
 /* Two whole vectors, side by side. */
 INLINE void store_two_as(pyconv_dtype type, char *p, vec first, vec second) {
-#ifdef __AVX512BF16__
+#if defined(__AVX512BF16__) && LANES == 16
   if (type == PYCONV_BFLOAT16) {
     vec_store(p, (vec)_mm512_cvtne2ps_pbh(second, first));
     return;

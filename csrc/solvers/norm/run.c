@@ -1,7 +1,4 @@
 /* Takes the cells of a norm through their steps, on a runner's threads. */
-#include <stdatomic.h>
-
-#include "platform/float_mode.h"
 #include "platform/pool.h"
 #include "platform/runner.h"
 #include "platform/scheduler.h"
@@ -15,9 +12,7 @@ typedef struct norm_execution {
   norm_plan plan;
   norm_step steps[MAX_NORM_STEPS];
   int step_count, threads;
-  const pyconv_runner *runner;
-  float_mode mode;
-  _Atomic bool stopped;
+  pass_state pass;
   norm_buffers *buffers; /* for each thread */
   counter *claimed;
 
@@ -31,21 +26,10 @@ typedef struct norm_execution {
 typedef struct participant {
   norm_worker worker;
   norm_execution *execution;
-  float_mode own_mode;
-  poll_timer timer;
+  stay stay;
 } participant;
 
-static bool should_stop(norm_worker *w) {
-  participant *self = (participant *)w;
-  norm_execution *e = self->execution;
-  if (!e->stopped && is_poll_due(e->runner, &self->timer)) {
-    swap_float_mode(self->own_mode);
-    if (e->runner->should_stop(e->runner->context)) e->stopped = true;
-    self->own_mode = swap_float_mode(e->mode);
-  }
-  return e->stopped;
-}
-
+static bool should_stop(norm_worker *w) { return stay_should_stop(&((participant *)w)->stay); }
 static void poll_while_idle(void *context) { should_stop(context); }
 
 static int64_t tasks_of(const norm_plan *p, const norm_step *step) {
@@ -56,7 +40,7 @@ static int64_t tasks_of(const norm_plan *p, const norm_step *step) {
 static void run_step(participant *self, const norm_step *step, const cell *c, int64_t task,
                      int64_t run) {
   const norm_plan *p = self->worker.plan;
-  if (self->execution->stopped) return;
+  if (self->execution->pass.stopped) return;
   if (step->backwards && p->splits % run == 0) task += run - 1 - 2 * (task % run);
   if (step->sweep) step->sweep(&self->worker, c, task);
   else step->settle(p, (cell[]){narrowed_cell(c, task * p->part, p->part)});
@@ -80,10 +64,9 @@ static void run_task(void *context, int stage, int64_t task) {
 
 static void work_at(void *context, int place) {
   norm_execution *e = context;
-  participant self = {
-      {&e->plan, e->buffers + place, should_stop}, e, .own_mode = swap_float_mode(e->mode)};
+  participant self = {{&e->plan, e->buffers + place, should_stop}, e, stay_in(&e->pass)};
   schedule_work(&e->schedule, place, &(duties){run_task, poll_while_idle, &self});
-  swap_float_mode(self.own_mode);
+  stay_end(&self.stay);
 }
 
 static void run_wave(norm_execution *e, int64_t cells) {
@@ -93,7 +76,7 @@ static void run_wave(norm_execution *e, int64_t cells) {
   if (e->whole_cells) schedule_add(&e->schedule, cells, threads);
   for (int step = 0; !e->whole_cells && step < e->step_count; step++)
     schedule_add(&e->schedule, cells * tasks_of(&e->plan, &e->steps[step]), threads);
-  run_with(e->runner, threads, e->plan.job->threads, work_at, e);
+  run_with(&e->pass.runner, threads, e->plan.job->threads, work_at, e);
   schedule_end(&e->schedule);
 }
 
@@ -102,15 +85,16 @@ static void run_waves(norm_execution *e, double *totals) {
   const norm_job *j = p->job;
   const bool sums = j->views[PYCONV_NORM_DSCALE].data || j->views[PYCONV_NORM_DSHIFT].data;
   if (sums) memset(totals, 0, 2 * (size_t)j->p.c * sizeof *totals);
-  for (; p->pixels && e->first_sample < p->samples && !e->stopped; e->first_sample += p->wave) {
+  for (; p->pixels && e->first_sample < p->samples && !e->pass.stopped;
+       e->first_sample += p->wave) {
     const int64_t cells = min64(p->wave, p->samples - e->first_sample) * p->cells;
     run_wave(e, cells);
-    for (int64_t i = 0; sums && !e->stopped && i < cells; i++) {
+    for (int64_t i = 0; sums && !e->pass.stopped && i < cells; i++) {
       const cell c = norm_cell(p, e->cells, e->first_sample, i);
       add_parameter_gradients(p, &c, totals);
     }
   }
-  if (sums && !e->stopped) store_parameter_gradients(j, totals);
+  if (sums && !e->pass.stopped) store_parameter_gradients(j, totals);
 }
 
 /* Scratch holds each thread's buffers and counters, a wave's cells, and dshift and dscale. */
@@ -124,7 +108,8 @@ int64_t norm_scratch_bytes(int64_t channels, int threads) {
 }
 
 pyconv_status norm_run(const norm_job *j, const pyconv_runner *runner) {
-  norm_execution e = {.runner = runner, .mode = float_mode_for_calls()};
+  norm_execution e = {0};
+  pass_start(&e.pass, runner);
   const norm_plan *p = &e.plan;
   norm_plan_of(j, &e.plan);
   e.step_count = norm_steps(p, e.steps);
@@ -140,5 +125,5 @@ pyconv_status norm_run(const norm_job *j, const pyconv_runner *runner) {
   e.cells = (char *)(e.claimed + MAX_STAGES * e.threads);
   run_waves(&e, (double *)(e.cells + wave_bytes));
   if (!runner->scratch) pool_give(POOL_SCRATCH, scratch);
-  return e.stopped ? cancelled() : PYCONV_OK;
+  return e.pass.stopped ? cancelled() : PYCONV_OK;
 }

@@ -7,13 +7,13 @@
 enum { POLLED_ELEMENTS = 1 << 18, SHORT_ROW = 192, LONG_ROW = 768 };
 
 /* The channels of a cell that one kernel call takes. */
-typedef struct strip {
+typedef struct slice {
   range channels;
-  view operands[NORM_OPERANDS]; /* from the sample's first pixel and the strip's first channel */
-  bool staged[NORM_OPERANDS];
+  view operands[NORM_OPERANDS]; /* from the sample's first pixel and the slice's first channel */
+  bool copied[NORM_OPERANDS];
   int64_t fold; /* pixels that make one row, so that few channels still fill whole vectors */
   int64_t most; /* pixels in a call */
-} strip;
+} slice;
 
 /* Channels that lie within one block need not know of it. */
 static view narrowed(view v, range channels) {
@@ -27,7 +27,7 @@ static view narrowed(view v, range channels) {
   return v;
 }
 
-static void open_strip(const norm_plan *p, const sweep *s, const cell *c, int64_t first, strip *t) {
+static void open_slice(const norm_plan *p, const sweep *s, const cell *c, int64_t first, slice *t) {
   const int64_t block = p->operands[PYCONV_NORM_X].blocks[1].size;
   int64_t width = min64(c->channels.first + c->channels.count - first, NORM_WIDTH);
   if (block) width = min64(width, block - first % block);
@@ -37,18 +37,18 @@ static void open_strip(const norm_plan *p, const sweep *s, const cell *c, int64_
   int64_t elements = POLLED_ELEMENTS;
   for (int k = 0; k < NORM_OPERANDS; k++) {
     view *v = &t->operands[k];
-    v->data = NULL, t->staged[k] = false;
+    v->data = NULL, t->copied[k] = false;
     if (!s->operands[k]) continue;
     *v = narrowed(*s->operands[k], t->channels);
     v->data += c->sample * p->sample_stride[s->operands[k] - p->operands];
-    t->staged[k] = v->type != p->type || !runs_along(v, p->planar ? AXIS_W : AXIS_C);
-    if (t->staged[k]) elements = STAGED_ELEMENTS;
+    t->copied[k] = v->type != p->type || !runs_along(v, p->planar ? AXIS_W : AXIS_C);
+    if (t->copied[k]) elements = COPIED_ELEMENTS;
     else if (v->stride[AXIS_W] != width * size_of(p->type)) t->fold = 1;
   }
   t->most = elements / (width * t->fold) * t->fold;
 }
 
-static void load_coefficients(norm_worker *w, const sweep *s, const strip *t, int64_t first) {
+static void load_coefficients(norm_worker *w, const sweep *s, const slice *t, int64_t first) {
   const int64_t width = t->channels.count, filled = t->fold * width;
   const int64_t spare = round_up(filled, w->plan->kernels->columns) - filled;
   const int64_t size = size_of(w->plan->real);
@@ -72,7 +72,7 @@ static bool is_written(const norm_plan *p, int slot) {
   return p->job->backward ? slot > PYCONV_NORM_DY : slot == PYCONV_NORM_Y;
 }
 
-static void call_kernel(const sweep *s, const strip *t, norm_lines *l, int64_t pixels) {
+static void call_kernel(const sweep *s, const slice *t, norm_lines *l, int64_t pixels) {
   const int64_t width = t->channels.count, rest = pixels % t->fold;
   l->rows = l->channel_rows ? width : pixels / t->fold;
   l->cols = l->channel_rows ? pixels : width * t->fold;
@@ -86,7 +86,7 @@ static void call_kernel(const sweep *s, const strip *t, norm_lines *l, int64_t p
 }
 
 /* The pixels lie in one line. */
-static void sweep_line(norm_worker *w, const sweep *s, const strip *t, norm_lines *l,
+static void sweep_line(norm_worker *w, const sweep *s, const slice *t, norm_lines *l,
                        const int64_t start[4], int64_t pixels) {
   const norm_plan *p = w->plan;
   const int64_t size = size_of(p->type), count[AXES] = {1, 1, 1, pixels, t->channels.count};
@@ -96,8 +96,8 @@ static void sweep_line(norm_worker *w, const sweep *s, const strip *t, norm_line
     if (!v->data) continue;
     l->at[k] = v->data;
     for (int axis = 0; axis < 4; axis++) l->at[k] += start[axis] * v->stride[axis];
-    if (t->staged[k]) {
-      own[k] = *v, own[k].data = l->at[k], l->at[k] = (char *)w->buffers->staged[k];
+    if (t->copied[k]) {
+      own[k] = *v, own[k].data = l->at[k], l->at[k] = (char *)w->buffers->copied[k];
       buffers[k] = p->planar ? pixel_view(l->at[k], p->type, count, size, pixels * size)
                              : pixel_view(l->at[k], p->type, count, count[AXIS_C] * size, size);
       v = &buffers[k];
@@ -107,11 +107,11 @@ static void sweep_line(norm_worker *w, const sweep *s, const strip *t, norm_line
   }
   call_kernel(s, t, l, pixels);
   for (int k = 0; k < NORM_OPERANDS; k++) {
-    if (t->staged[k] && is_written(p, k)) copy_region(p->job->isa, &own[k], &buffers[k], count);
+    if (t->copied[k] && is_written(p, k)) copy_region(p->job->isa, &own[k], &buffers[k], count);
   }
 }
 
-static void sweep_strip(norm_worker *w, const sweep *s, const strip *t, range pixels) {
+static void sweep_slice(norm_worker *w, const sweep *s, const slice *t, range pixels) {
   const norm_plan *p = w->plan;
   norm_lines l = {.type = p->type,
                   .channel_rows = p->planar,
@@ -131,15 +131,15 @@ static void sweep_strip(norm_worker *w, const sweep *s, const strip *t, range pi
 }
 
 void norm_sweep(norm_worker *w, const sweep *s, const cell *c, range pixels) {
-  strip t;
+  slice t;
   for (int64_t first = 0; first < c->channels.count; first += t.channels.count) {
-    open_strip(w->plan, s, c, c->channels.first + first, &t);
+    open_slice(w->plan, s, c, c->channels.first + first, &t);
     const int64_t width = t.channels.count, filled = t.fold * width;
     const int64_t touched = round_up(filled, w->plan->kernels->columns);
     load_coefficients(w, s, &t, first);
     for (int k = 0; s->sums && k < 2; k++)
       memset(w->buffers->sums + k * NORM_PITCH, 0, (size_t)touched * sizeof(double));
-    sweep_strip(w, s, &t, pixels);
+    sweep_slice(w, s, &t, pixels);
     for (int k = 0; s->sums && k < 2; k++) {
       double *folded = w->buffers->sums + k * NORM_PITCH;
       for (int64_t i = filled - 1; i >= width; i--) folded[i - width] += folded[i];

@@ -3,12 +3,12 @@
 
 #include "plan.h"
 
-enum { STAGED_ELEMENTS = 4096 };
+enum { COPIED_ELEMENTS = 4096 };
 
 /* One thread's scratch. Entries are doubles only to have room for either sum type. */
 typedef struct norm_buffers {
   double coefficients[COEFFICIENTS * NORM_PITCH], sums[2 * NORM_PITCH];
-  double staged[NORM_OPERANDS][STAGED_ELEMENTS];
+  double copied[NORM_OPERANDS][COPIED_ELEMENTS];
 } norm_buffers;
 
 typedef struct norm_worker {

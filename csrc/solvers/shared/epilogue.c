@@ -44,7 +44,7 @@ static void apply_to_region(const job *j, const view *const views[MAX_OPERANDS],
   loops_run(&nest, run_kernel, &f);
 }
 
-/* The axis along which the tile's sums are adjacent, or -1. */
+/* The axis along which the sums are adjacent, or -1. */
 static int line_axis(const view *sums, const int64_t count[AXES]) {
   int axis = AXIS_C;
   while (axis >= 0 && (count[axis] == 1 || !runs_along(sums, axis))) axis--;
@@ -67,7 +67,7 @@ static view dense_along(char *data, pyconv_dtype type, const int64_t count[AXES]
   return v;
 }
 
-/* Where the addend lies as the target does, and the tile otherwise, one transpose serves both. */
+/* Where the addend lies as the target does, and the sums otherwise, one transpose serves both. */
 static bool applies_in_target(const job *j, const view *to, const view *addend, int sums_axis,
                               const int64_t count[AXES]) {
   if (!addend || addend->data == to->data || to->type != j->sum_type) return false;

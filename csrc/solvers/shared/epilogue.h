@@ -1,4 +1,4 @@
-/* Turns a tile of sums into results, between any two layouts. */
+/* Turns a box of sums into results, between any two layouts. */
 #pragma once
 
 #include "solvers/job.h"
@@ -7,9 +7,9 @@ typedef struct epilogue {
   const view *bias;   /* optional: of the sum type, along AXIS_C, adjacent */
   const view *addend; /* optional: may be the destination itself */
   pyconv_activation activation;
-  char *spare; /* room for the tile's elements, for an addend that lies another way */
+  char *spare; /* room for as many elements, for an addend that lies another way */
 } epilogue;
 
-/* to = activation(tile + bias + addend). It may overwrite the tile, which may be `to` itself. */
+/* to = activation(sums + bias + addend). It may overwrite the sums, which may be `to` itself. */
 void apply_epilogue(const job *j, const view *to, const view *sums, const int64_t count[AXES],
                     const epilogue *e);

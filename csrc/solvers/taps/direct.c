@@ -85,7 +85,7 @@ static const char *propose_direct(const job *given, proposals *list) {
   const job widened = with_widest_strides(given), *j = &widened;
   const gemm_kernels *gemm = best_gemm(j);
   const int64_t l2 = this_cpu()->l2_bytes, size = size_of(gemm->type), fold = tap_fold_factor(j);
-  /* A quarter of L2 each for a block's source, for a chunk's weights and for the tile. */
+  /* A quarter of L2 each for a block's source, for a chunk's weights and for the sums. */
   const int64_t columns = clamp64(l2 / 4 / (chunk_depth(j) * size), 32, 512);
   /* A tall filter needs tall blocks, or their packed inputs are mostly halo. */
   const bool tall = (j->axes[AXIS_H].taps - 1) * j->axes[AXIS_H].dilation >= 8;
