@@ -24,7 +24,12 @@
 /* The tallest tiles: of one line, of one line of groups, and of three lines. With DEPTHWISE_TAPS
  * vectors of B, one of A, a mask and an index, they fill the register file. float64 and SSE2
  * make do with shorter ones, since the code grows with the square of the height. */
-#if REGISTERS == 32 && defined HAS_HALVES
+#if defined HAS_LANE_FMA && defined HAS_HALVES /* NEON has no mask registers, nor memory operands  \
+                                                */
+#define DEPTHWISE_ROWS 12
+#define GROUP_ROWS 12
+#define LINE_ROWS 5
+#elif REGISTERS == 32 && defined HAS_HALVES
 #define DEPTHWISE_ROWS 14
 #define GROUP_ROWS 14
 #define LINE_ROWS 7

@@ -12,7 +12,7 @@
 #define GEMM_KIND GEMM_BY_LANE
 
 /* X(vectors, tallest): the accumulators, a vector of each row, and two of B fill the registers. */
-#define TILE_WIDTHS(X) X(1, 14) X(2, 10) X(3, 7) X(4, 6) X(5, 5)
+#define TILE_WIDTHS(X) X(1, 14) X(2, 10) X(3, 7) X(4, 6) X(5, 5) X(6, 4) X(7, 3) X(8, 3)
 
 enum { STEPS_PER_PREFETCH = 4 };
 

@@ -18,6 +18,13 @@ typedef lane_number lane_index __attribute__((vector_size(16)));
                    : "+w"(sum)                                                                     \
                    : "w"(b), "w"(factors))
 
+INLINE vec vec_accumulate(vec a, vec b, vec sum) {
+  __asm__ volatile("fmla %0." ALL_LANES ", %1." ALL_LANES ", %2." ALL_LANES
+                   : "+w"(sum)
+                   : "w"(a), "w"(b));
+  return sum;
+}
+
 INLINE vec vec_load(const void *p) { return (vec)vld1q_u8(p); }
 INLINE void vec_store(void *p, vec v) { vst1q_u8(p, (uint8x16_t)v); }
 

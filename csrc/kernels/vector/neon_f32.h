@@ -19,7 +19,6 @@ typedef uint32_t words __attribute__((vector_size(16)));
 
 INLINE vec vec_splat(real x) { return vdupq_n_f32(x); }
 INLINE vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
-INLINE vec vec_accumulate(vec a, vec b, vec sum) { return vec_fma(a, b, sum); }
 
 INLINE vec vec_accumulate_lane(vec b, vec factors, int lane, vec sum) {
   if (lane == 0) FMLA_LANE(0);

@@ -81,7 +81,7 @@ double correlation_cycles(const job *j, const correlation *call) {
   const double moved = (double)(call->a.size[0] * call->a.size[1]) + tiles * sums;
   const double plane = tiles * (steps * fmax((sums + 1) * unit, c->core.latency) + c->gemm.call) +
                        c->depthwise.plane_move * moved * unit;
-  const double factor = j->vectors->depthwise_rows < CORRELATION_SUMS && !is_copied(j)
+  const double factor = j->vectors->depthwise_rows <= 10 && !is_copied(j)
                             ? c->depthwise.plane_factor
                             : c->depthwise.roomy_plane_factor;
   return c->gemm.call + factor * (double)ceil_div(call->channels, j->vectors->lanes) * plane;
