@@ -3,6 +3,7 @@
 Times are in cycles of a multiprocessor, and the constants were fitted on an H100.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -15,8 +16,8 @@ from .shape import applies, can_run, cut
 _PRODUCTS_A_CYCLE = 2048
 _BYTES_A_CYCLE = 72  # from the L2 cache
 _MEMORY_BYTES_A_CYCLE = 1700  # for the whole chip
-_TILE_CYCLES = 600  # to start a tile and to store it
 _WORKSPACE_BYTES_A_CYCLE = 700  # likewise: written, read again and summed
+_TILE_CYCLES = 600  # to start a tile and to store it
 _MAX_STAGES = 8
 _MAX_PADDING = 1.25  # beyond it, the portable kernels win: they pad no pixels
 
@@ -31,7 +32,8 @@ def _products(nest: Nest) -> Iterator[Config]:
     if c % 32 or k % 32:
         return
     if c % 64 == 0:
-        yield from (_tile(192, 128), _tile(128, 256), _tile(128, 128), _tile(192, 64))
+        for rows, columns in (192, 128), (128, 256), (128, 128), (192, 64), (64, 128), (64, 64):
+            yield _tile(rows, columns)
     columns = 32 if k % 64 else 64
     for length in range(2, min(256 // columns, 8) + 1):
         yield _tile(64, columns, 32, warps=8, merge=merge, fold=length)
@@ -39,13 +41,18 @@ def _products(nest: Nest) -> Iterator[Config]:
 
 def _weight_products(nest: Nest) -> Iterator[Config]:
     merge = largest_divisor(nest.groups, 64 // max(nest.c, nest.k))
-    if any(size % 64 and size != 32 for size in (nest.c * merge, nest.k * merge)):
+    c, k = nest.c * merge, nest.k * merge
+    if any(size % 64 and size != 32 for size in (c, k)):
         return
-    for rows, columns in (128, 128), (128, 256), (64, 128), (128, 64), (64, 64):
+    # Narrower tiles need fewer splits, but often lose more than that in the L2 cache.
+    heights = [128] + [64] * (k % 128 > 0)
+    for rows, columns in itertools.product(heights, [128, 256] + [64] * (c % 128 > 0)):
         yield _tile(rows, columns, merge=merge)
-    length = 2 - nest.axes[1].target % 2
-    yield _tile(64, 64, 64 // length, merge=merge, fold=length, waves=1 + (nest.groups > 1))
-    yield _tile(128, 64, 64 // length, merge=merge, fold=length)
+    length, waves = 2 - nest.axes[1].target % 2, 1 + (nest.groups > 1)
+    for rows in heights:
+        yield _tile(
+            rows, 64, 64 // length, merge=merge, fold=length, waves=waves if rows == 64 else 1
+        )
 
 
 def _cycles(given: Nest, config: Config, chip: Chip) -> float:
