@@ -10,6 +10,7 @@ from ..._native import PackedWeights
 from .._aten import Settings
 from .._private import version_of
 from .functions import Norm
+from .launches import sum_type
 
 
 class Frozen(NamedTuple):
@@ -29,9 +30,10 @@ def _frozen(layer: Any, norm: Norm | None, dtype: torch.dtype) -> Frozen:
         # A transposed filter has its outputs along the second axis, within each group.
         shape = (settings.groups, 1, -1) if settings.transposed else (settings.groups, -1, 1)
         by_group = w.unflatten(0, (settings.groups, -1))
-        w = (by_group * factor.view(*shape, *[1] * (w.dim() - 2))).flatten(0, 1)
+        factor = factor.to(sum_type(dtype)).view(*shape, *[1] * (w.dim() - 2))
+        w = (by_group * factor).flatten(0, 1)
     bias = None if bias is None else bias.to(dtype, copy=True)
-    return Frozen(w.to(dtype, copy=True), bias, PackedWeights())
+    return Frozen(w.to(dtype, copy=not norm), bias, PackedWeights())
 
 
 class FrozenLayers:
