@@ -100,6 +100,16 @@ def test_one_snapshot_serves_every_isa_layout_and_function():
     reference.assert_close(dx, reference.conv_backward_data(x, w, x.shape, padding=1))
 
 
+@pytest.mark.parametrize("algorithm", ["auto", "winograd"])
+@pytest.mark.parametrize("taps", [3, 5])
+def test_one_snapshot_serves_every_stride(algorithm, taps):
+    x, w = noise((2, 32, 40, 40)), noise((32, 32, taps, taps))
+    frozen = pyconv.freeze(w)
+    for stride in (1, 2, (1, 2), (2, 1), 1):
+        got = pyconv.conv(x, frozen, stride=stride, algorithm=algorithm)
+        reference.assert_close(got, reference.conv(x, w, stride=stride))
+
+
 def test_a_handle_goes_from_frozen_to_plain_weights_and_back():
     layer = Layer((1, 32, 8, 8), (32, 32, 3, 3))
     handle, results = layer.bound()

@@ -136,10 +136,10 @@ static const char *prepare(plan *base) {
   }
 
   p->screen = tile_screen_of(j, &p->tiling, entries_together(&p->tiling) * p->tiling.chunk);
-  base->order =
-      (sum_order){{p->tiling.chunk, p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
+  const tile_axis *h = &p->tiling.axes[AXIS_H], *w = &p->tiling.axes[AXIS_W];
+  base->order = (sum_order){{p->tiling.chunk, h->points, w->points}};
   base->packing_key = (packing_key){{-1, j->sum_type, panel, j->flipped, j->groups, p->tiling.chunk,
-                                     p->tiling.axes[AXIS_H].points, p->tiling.axes[AXIS_W].points}};
+                                     h->points, w->points, h->step, w->step}};
   if (!p->in_task && p->tiling.blocks.total)
     add_stage(base, winograd_pack_task, p->panels.total * p->chunks * pack_parts(p), UNLESS_PACKED,
               filter_cycles(p));
