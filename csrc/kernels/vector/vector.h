@@ -28,7 +28,11 @@
 
 #include "kernels/kernels.h"
 
+#if defined __OPTIMIZE__ && !defined __SANITIZE_ADDRESS__ && !defined __SANITIZE_THREAD__
 #define INLINE static inline __attribute__((always_inline))
+#else /* A checking build would take minutes over the copies, and needs none of them. */
+#define INLINE static inline
+#endif
 
 /* Before a loop whose bounds are constants once its function is inlined. */
 #ifdef __clang__
