@@ -39,7 +39,7 @@ def test_info_says_why_an_isa_is_unusable(cli, tuning_path, monkeypatch):
     assert [name for name in isas if isas[name]["usable"]] == pyconv.available_isas()
     monkeypatch.setenv("PYCONV_MAX_ISA", "generic")
     text = cli("info")
-    assert text.count("unusable: ") == 4
+    assert text.count("unusable: ") == len(isas) - 1 == 5
     assert f"{tuning_path} (none yet)" in text
 
 
