@@ -144,7 +144,7 @@ INLINE void depthwise_taps(depthwise_state *s, depthwise_shape shape, int taps, 
   OPAQUE(s->b_step);
   OPAQUE(s->at);
   OPAQUE(s->b);
-  if (REGISTERS == 16 && shape.rows == DEPTHWISE_ROWS) OPAQUE(s->a_lanes); /* and so is a mask */
+  if (REGISTERS == 16 && 2 * shape.rows > DEPTHWISE_ROWS) OPAQUE(s->a_lanes); /* and so is a mask */
   if (shape.lines > 1) {
     OPAQUE(s->present);
     OPAQUE(s->window);
