@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._cpu.signature import SIGNATURES, remember
+from .._cpu.signature import OPERAND_SLOTS, SIGNATURES, remember
 from ._integers import needs_exact_sums, sum_on_cpu
 from ._launch import Plan, Tensors
-from ._signature import ARGUMENTS, DTYPES, Signature, check_dtype, signature_of
-
-_OPERANDS = ("x", "dy", "w")
+from ._signature import DTYPES, ROLES, Signature, check_dtype, signature_of
 
 
 def tf32_allowed() -> bool:
@@ -25,7 +23,7 @@ def tf32_allowed() -> bool:
 def _take_tensors(pass_: str, arguments: dict[str, Any]) -> Tensors:
     """Leaves the options in `arguments`."""
     tensors: Tensors = {}
-    for name in ARGUMENTS[pass_]:
+    for name in ROLES[pass_]:
         if name not in arguments:
             continue
         value = arguments.pop(name)
@@ -125,9 +123,9 @@ class Call:
         self.pass_, self.options = pass_, dict(arguments)
         self.tensors = tensors = _take_tensors(pass_, self.options)
         self.integers = None
-        types = {tensors[name].dtype for name in (*_OPERANDS, "matrix") if name in tensors}
+        types = {tensors[name].dtype for name in (*OPERAND_SLOTS, "matrix") if name in tensors}
         if len(types) > 1 or not types <= DTYPES.keys():
-            operands = {name: tensors[name] for name in _OPERANDS if name in tensors}
+            operands = {name: tensors[name] for name in tensors if name in OPERAND_SLOTS}
             self.integers = dict(tensors) if needs_exact_sums([*operands.values()]) else None
             _promote(operands, tensors, self.options["out_dtype"])
         self.signature = signature_for(pass_, tensors, self.options)

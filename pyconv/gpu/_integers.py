@@ -8,7 +8,7 @@ import torch
 from .._core.dtypes import BFLOAT16, Array
 from .._cpu.call import Call
 from ._launch import Tensors
-from ._signature import ARGUMENTS, DTYPES, Described
+from ._signature import DTYPES, ROLES, Described
 
 
 def needs_exact_sums(operands: Sequence[torch.Tensor]) -> bool:
@@ -30,7 +30,7 @@ def sum_on_cpu(
     """The call has been checked."""
     arrays = {name: _on_cpu(tensor) for name, tensor in tensors.items()}
     own = {"out_dtype": DTYPES[result.dtype], "config": None, "threads": None}
-    (sums,) = Call([*ARGUMENTS].index(pass_), arrays | options | own).run()
+    (sums,) = Call([*ROLES].index(pass_), arrays | options | own).run()
     out = tensors.get("out")
     if out is None:
         out = torch.empty_strided(

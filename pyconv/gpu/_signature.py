@@ -14,6 +14,7 @@ from .._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from .._core.geometry import Geometry, Options, Shaped, bias_geometry, geometry_of
 from .._core.layout import dense_strides, is_channels_last, memory_order
 from .._cpu import tuning_file
+from .._cpu.signature import slot_of
 from ._chain import is_chained, plan_two_steps
 from ._choice import default_config
 from ._config import Config, parse_config
@@ -28,28 +29,25 @@ DTYPES: dict[torch.dtype, DType] = {
     torch.bfloat16: BFLOAT16,
 }
 
-# Each argument's slot in a Geometry, and its role in a Nest. The passes are in pyconv.h's order.
-ARGUMENTS = {
+# Each pass's tensors, with their roles in a Nest. The passes are in pyconv.h's order.
+ROLES = {
     "forward": {
-        "x": ("input", "source"),
-        "w": ("weight", "weight"),
-        "bias": ("bias", "bias"),
-        "residual": ("residual", "residual"),
-        "matrix": ("matrix", "matrix"),
-        "out": ("output", "target"),
+        "x": "source",
+        "w": "weight",
+        "bias": "bias",
+        "residual": "residual",
+        "matrix": "matrix",
+        "out": "target",
     },
-    "backward_data": {
-        "dy": ("grad_output", "source"),
-        "w": ("weight", "weight"),
-        "out": ("grad_input", "target"),
-    },
-    "backward_weight": {
-        "x": ("input", "source"),
-        "dy": ("grad_output", "target"),
-        "out": ("grad_weight", "weight"),
-    },
-    "backward_bias": {"dy": ("grad_output", "target"), "out": ("grad_bias", "weight")},
+    "backward_data": {"dy": "source", "w": "weight", "out": "target"},
+    "backward_weight": {"x": "source", "dy": "target", "out": "weight"},
+    "backward_bias": {"dy": "target", "out": "weight"},
 }
+
+
+def slots_of(pass_: str) -> dict[str, str]:
+    """Each tensor's slot in a Geometry."""
+    return {name: slot_of([*ROLES].index(pass_), name) for name in ROLES[pass_]}
 
 
 class Described(NamedTuple):
@@ -168,7 +166,7 @@ def _geometry(pass_: str, tensors: dict[str, Described], given: Mapping[str, Any
     )
     if "bias" in arrays and not arrays["bias"].shape:
         del arrays["bias"]
-    others = {ARGUMENTS[pass_][name][0]: array for name, array in arrays.items()}
+    others = {slots_of(pass_)[name]: array for name, array in arrays.items()}
     return geometry_of(x, w, dtype, options, others)
 
 
@@ -203,8 +201,7 @@ def signature_of(
     g = _geometry(pass_, tensors, given)
     _check_options(given, bool(out), g.activation)
 
-    slots = {name: slot for name, (slot, _) in ARGUMENTS[pass_].items()}
-    roles = {name: role for name, (_, role) in ARGUMENTS[pass_].items()}
+    slots, roles = slots_of(pass_), dict(ROLES[pass_])
     if pass_ == "backward_weight" and g.transposed:
         roles |= {"x": "target", "dy": "source"}
     model = g.layout_of(slots[first.name])

@@ -13,23 +13,16 @@ from triton.runtime.errors import OutOfResources
 from .._core.geometry import Geometry, Options
 from .._core.problem import Problem, geometry_in
 from .._cpu import tuning_file
-from .._cpu.signature import SIGNATURES
+from .._cpu.signature import OPERAND_SLOTS, SIGNATURES
 from ._call import run, signature_for
 from ._choice import candidates
 from ._config import Config
 from ._launch import Tensors, chip_of
 from ._planner import plan_of
-from ._signature import DTYPES, Signature
+from ._signature import DTYPES, Signature, slots_of
 from ._timing import device_seconds
 
 _MARGIN = 0.97  # a smaller gain over the default may be noise
-
-# The slots of each pass's two operands, and of its result.
-_SLOTS = {
-    "forward": ({"x": "input", "w": "weight"}, "output"),
-    "backward_data": ({"dy": "grad_output", "w": "weight"}, "input"),
-    "backward_weight": ({"x": "input", "dy": "grad_output"}, "weight"),
-}
 
 
 def _random(g: Geometry, slot: str, channels_last: bool) -> torch.Tensor:
@@ -62,10 +55,13 @@ def _fastest(signature: Signature, tensors: Tensors, budget: float) -> Config:
 
 
 def _tune_pass(problem: Problem, pass_: str, budget: float, channels_last: bool) -> str:
-    g, (operands, result) = geometry_in(problem), _SLOTS[pass_]
-    tensors = {name: _random(g, slot, channels_last) for name, slot in operands.items()}
+    g, slots = geometry_in(problem), slots_of(pass_)
+    tensors = {
+        name: _random(g, slots[name], channels_last) for name in slots if name in OPERAND_SLOTS
+    }
     options = {name: getattr(problem, name) for name in Options._fields if hasattr(problem, name)}
-    signature = signature_for(pass_, tensors, options | {f"{result}_shape": g.shape_of(result)})
+    options |= {"input_shape": problem.input_shape, "weight_shape": problem.weight_shape}
+    signature = signature_for(pass_, tensors, options)
     config = str(_fastest(signature, tensors, budget))
     tuning_file.store(*signature.tuning_key, pass_, config)
     SIGNATURES.clear()
