@@ -82,7 +82,7 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     exec(compile(source, page.name, "exec"), {"__name__": "__main__"})
 
 
-def test_no_text_installs_by_a_name_that_belongs_to_another_project():
+def test_no_text_installs_by_a_name_that_is_not_ours_on_pypi():
     sources = [path for folder in ("pyconv", "examples") for path in (ROOT / folder).rglob("*.py")]
-    by_name = re.compile(r"""pip install (-\S+ )*['"]?pyconv(?![-\w])""")
+    by_name = re.compile(r"""pip install (-\S+ )*['"]?pyconv""")
     assert [path for path in PAGES + sources if by_name.search(path.read_text("utf-8"))] == []
