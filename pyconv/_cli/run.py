@@ -4,8 +4,6 @@ import collections
 import importlib.util
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -17,12 +15,12 @@ import numpy as np
 
 from .._core.dtypes import Array
 from .._core.tally import ALGORITHM_VARIABLE, FOLDER_VARIABLE, read_tallies
+from . import process
 from .options import add_algorithm
 from .output import new_table, show
 
 _STARTUP = Path(__file__).with_name("startup")
 _LAYERS_SHOWN = 20
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -49,26 +47,6 @@ def _command(args: Namespace) -> list[str]:
     if not os.path.exists(name):
         raise ValueError(f"there is no script or command named {name!r}")
     return [sys.executable, *words]
-
-
-def _wait_for(command: list[str], environment: dict[str, str]) -> int:
-    child = subprocess.Popen(command, env=environment, close_fds=False)
-
-    def pass_on(number: int, _: object) -> None:
-        if number != signal.SIGINT or not _is_in_foreground():  # or Ctrl-C would arrive twice
-            child.send_signal(number)
-
-    for number in _PASSED_ON:
-        signal.signal(number, pass_on)
-    return child.wait()
-
-
-def _is_in_foreground() -> bool:
-    try:
-        with open(os.ctermid()) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
 
 
 def _report(tallies: list[Array], seconds: float) -> None:
@@ -104,14 +82,9 @@ def run(args: Namespace) -> int:
     path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path, ALGORITHM_VARIABLE: args.algorithm}
     if not args.report:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
-        os.execve(command[0], command, environment)
+        return process.become(command, environment)
     with tempfile.TemporaryDirectory(prefix="pyconv-", ignore_cleanup_errors=True) as folder:
         start = time.perf_counter()
-        status = _wait_for(command, environment | {FOLDER_VARIABLE: folder})
+        status = process.wait_for(command, environment | {FOLDER_VARIABLE: folder})
         _report(read_tallies(folder), time.perf_counter() - start)
-    if status < 0:  # end by the same signal
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        signal.raise_signal(-status)
-    return status
+    return process.end_like(status)

@@ -28,7 +28,8 @@ class Tally:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._start_anew()
-        os.register_at_fork(after_in_child=self._start_anew)
+        if hasattr(os, "fork"):
+            os.register_at_fork(after_in_child=self._start_anew)
 
     def _start_anew(self) -> None:
         self._lock = threading.Lock()

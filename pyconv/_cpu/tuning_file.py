@@ -9,6 +9,7 @@ import functools
 import json
 import os
 import shutil
+import time
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ _LEVELS = 4  # device, ISA, problem, pass
 _WRITE_BITS = 0o222
 _VARIABLE = "PYCONV_TUNING_FILE"
 _NAME = "tuning.json"
+_READER_SECONDS = 2  # how long a writer waits for readers, on Windows
 _HOMELESS = "there is no home folder"
 
 _warned: set[str] = set()
@@ -188,18 +190,28 @@ def _copy_access(file: Path, draft: Path) -> None:
     shutil.copystat(file, draft)  # the mode, and any access control list
 
 
+def _rename_over(file: Path, draft: Path) -> None:
+    """Windows refuses while any process has the file open."""
+    deadline = time.monotonic() + _READER_SECONDS
+    while os.name == "nt" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return os.replace(draft, file)
+        time.sleep(0.01)
+    os.replace(draft, file)
+
+
 def _replace(file: Path, text: str) -> None:
     """Only the holder of the lock writes the draft, so one name for it will do."""
     draft = file.with_name(f"{file.name}.new")
     draft.unlink(missing_ok=True)  # a writer that was killed may have been another user
     try:
         with draft.open("x") as stream:
-            if file.exists():
+            if file.exists() and os.name == "posix":  # on Windows, the folder gives the access
                 _copy_access(file, draft)
             stream.write(text)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(file)
+        _rename_over(file, draft)
     finally:
         draft.unlink(missing_ok=True)
     _parse_once.cache_clear()

@@ -35,7 +35,7 @@ cdef int check(c.pyconv_status status) except -1:
 cdef c.pyconv_dtype type_of(cnp.dtype dtype):
     if dtype.type_num == cnp.NPY_FLOAT32:
         return c.PYCONV_FLOAT32
-    if dtype.type_num == cnp.NPY_FLOAT64:
+    if dtype.itemsize == 8:  # longdouble too, where NumPy counts that as float64
         return c.PYCONV_FLOAT64
     return c.PYCONV_FLOAT16 if dtype.type_num == cnp.NPY_FLOAT16 else c.PYCONV_BFLOAT16
 

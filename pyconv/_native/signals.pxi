@@ -18,7 +18,8 @@ def adopt_main_thread():
     main_thread = PyThread_get_thread_ident()
 
 
-os.register_at_fork(after_in_child=adopt_main_thread)
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=adopt_main_thread)
 
 
 cdef int is_interrupted(void *_) noexcept nogil:

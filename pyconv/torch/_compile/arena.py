@@ -29,11 +29,13 @@ _KEEP_SECONDS = (
 )
 # Whole pages and a few cache lines, so that a kernel's streams fall on different sets of L1.
 _PAGE, _STAGGER = 4096, 5 * 64
+# Private across a fork. Windows has none, and would charge for the copy too.
+_ACCESS = mmap.ACCESS_COPY if hasattr(os, "fork") else mmap.ACCESS_WRITE
 
 
 class _Slab:
     def __init__(self, size: int) -> None:
-        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        memory = mmap.mmap(-1, size, access=_ACCESS)
         with contextlib.suppress(AttributeError, OSError):  # not every system takes this advice
             memory.madvise(mmap.MADV_HUGEPAGE)
         self.memory = memoryview(memory)
@@ -105,7 +107,8 @@ def release_arena() -> None:
 
 
 ON_RELEASE.append(release_arena)
-os.register_at_fork(after_in_child=release_arena)
+if hasattr(os, "fork"):
+    os.register_at_fork(after_in_child=release_arena)
 
 
 def _empty(size: int, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
