@@ -1,7 +1,6 @@
 # The C library, with no Python. `make` gives build/libpyconv.so.
 #
 #   make CC=clang                      another compiler
-#   make OPENMP=0                      no threads of the library's own
 #   make BUILD=build/asan CFLAGS=...   another set of flags, in its own folder
 
 BUILD ?= build
@@ -13,13 +12,12 @@ include csrc/flags.mk
 accepts = $(shell echo 'int main(void) { return 0; }' | $(CC) $(1) -x c - -o /dev/null 2>/dev/null && echo 1)
 ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
 OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,-Werror $(flag)),$(flag)))
-OPENMP := $(call accepts,$(LDFLAGS) $(openmp))
 
 kernels_of = $(wildcard $(addprefix csrc/kernels/targets/$(1),.c _f??.c _norm*.c))
 SOURCES := $(foreach isa,$(ISAS) generic,$(call kernels_of,$(isa))) $(wildcard csrc/*/*.c csrc/solvers/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-DEFINES := $(ISAS:%=-DBUILT_%) $(if $(filter 1,$(OPENMP)),-DBUILT_openmp)
-LIBRARIES := $(if $(filter 1,$(OPENMP)),$(openmp)) -lm -pthread
+DEFINES := $(ISAS:%=-DBUILT_%)
+LIBRARIES := $(libraries_linux)
 
 $(BUILD)/libpyconv.so: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ $(LIBRARIES)
@@ -27,7 +25,7 @@ $(BUILD)/libpyconv.so: $(OBJECTS)
 $(foreach isa,$(ISAS),$(foreach source,$(call kernels_of,$(isa)),\
   $(eval $(BUILD)/$(source:.c=.o): isa_flags := $(flags_$(isa)))))
 
-# Touched only when its text changes, so that another CC or OPENMP remakes the objects.
+# Touched only when its text changes, so that another CC or ISAS remakes the objects.
 $(BUILD)/settings: FORCE
 	@mkdir -p $(@D)
 	@echo '$(CC) $(DEFINES)' | cmp -s - $@ || echo '$(CC) $(DEFINES)' >$@

@@ -58,11 +58,10 @@ class BuildKernels(build_ext):
     def build_extension(self, ext: Extension) -> None:
         flags = read_flags()
         isas = [isa for isa in flags["isas"] if self.accepts(flags[f"flags_{isa}"])]
-        openmp = flags["openmp"] if self.accepts(flags["openmp"]) else []
         # Python's own flags ask for debug information and for -fwrapv, which slows inner loops.
         common = [*flags["flags"], "-O3", "-g0", "-fno-wrapv", *(f"-I{path}" for path in INCLUDES)]
         common += [flag for flag in flags["optional"] if self.accepts(["-Werror", flag])]
-        common += [f"-DBUILT_{part}" for part in isas + ["openmp"] * bool(openmp)]
+        common += [f"-DBUILT_{part}" for part in isas]
         sources = {
             source: common + flags.get(f"flags_{isa}", [])
             for isa in [*isas, "generic"]
@@ -73,14 +72,14 @@ class BuildKernels(build_ext):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(self.compile, sources, sources.values()))
         ext.extra_objects = ext.depends = objects
-        ext.extra_link_args = [*openmp, "-lm", "-pthread"]
+        ext.extra_link_args = flags["libraries_linux"]
         super().build_extension(ext)
 
 
 extension = Extension(
     "pyconv._native.extension",
     ["pyconv/_native/extension.pyx"],
-    include_dirs=["include", "pyconv/_native/xla", numpy.get_include()],
+    include_dirs=[*INCLUDES, "pyconv/_native/xla", numpy.get_include()],
     extra_compile_args=["-O2", "-g0"],
 )
 setup(

@@ -1,7 +1,7 @@
 # Compiler flags, read by the Makefile and by setup.py.
 
 # Every file. Sums must round as they are written, and scratch is reused for any type.
-flags = -std=gnu11 -D_GNU_SOURCE -ffp-contract=off -fno-strict-aliasing -fvisibility=hidden -pthread
+flags = -std=gnu11 -D_GNU_SOURCE -DPYCONV_EXPORTS -ffp-contract=off -fno-strict-aliasing -fvisibility=hidden -pthread
 
 # Every file, where the compiler knows them. Skylake's cores cannot cache the decoding of a jump
 # that meets a 32-byte boundary, which slows a short loop by a third; GCC and Clang spell the cure
@@ -16,5 +16,5 @@ flags_avx512 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
 flags_avx512_bf16 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16
 flags_amx = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16 -mamx-tile -mamx-bf16
 
-# By its plain name, so that a process shares one thread pool with PyTorch.
-openmp = -l:libgomp.so.1
+# Beside the C library, on Linux. macOS and Windows need none.
+libraries_linux = -lm -ldl -pthread

@@ -22,7 +22,13 @@
 extern "C" {
 #endif
 
+#if !defined(_WIN32)
 #define PYCONV_API __attribute__((visibility("default")))
+#elif defined(PYCONV_EXPORTS)
+#define PYCONV_API __declspec(dllexport)
+#else
+#define PYCONV_API
+#endif
 #define PYCONV_MAX_THREADS 4096
 
 /* ---- Status ------------------------------------------------------------- */
@@ -324,7 +330,7 @@ typedef struct pyconv_cpu_info {
   char model[64];                /* the brand string */
   unsigned family, model_number; /* as CPUID gives them; 0 on other architectures */
   int64_t l1_bytes, l2_bytes;    /* what plans count on */
-  int has_threads;               /* zero in a build without threads of its own */
+  int has_threads;               /* always 1 */
   int64_t reserved[4];
 } pyconv_cpu_info;
 
@@ -346,7 +352,7 @@ PYCONV_API pyconv_status pyconv_peak_fma(const char *isa, pyconv_dtype dtype, in
                                          int64_t rounds, double *flops);
 
 PYCONV_API int pyconv_get_num_threads(void);
-/* 0 restores the default, which follows affinity, the cgroup quota and OpenMP's limit. */
+/* 0 restores the default, which follows affinity, the cgroup quota and OMP_NUM_THREADS. */
 PYCONV_API pyconv_status pyconv_set_num_threads(int threads);
 
 /* Nonzero takes subnormal operands and results as zero, inside pyconv's calls only. Off at first:

@@ -2,6 +2,7 @@
 
 from . import _native, _old_pickles  # noqa: F401 (the first explains a missing extension)
 from ._core.problem import Problem
+from ._cpu import threadpoolctl_hook  # noqa: F401
 from ._cpu.frozen import Frozen, freeze
 from ._cpu.functional import (
     conv,

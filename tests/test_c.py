@@ -34,6 +34,10 @@ def test_dispatch_winograd_identity_and_cgroups(check):
     check("--expect", ",".join(pyconv.available_isas()), "basics")
 
 
+def test_thread_pools(check):
+    check("team", "processes")
+
+
 @pytest.mark.parametrize("suite", SUITES)
 @pytest.mark.parametrize("isa", [*pyconv.available_isas(), "soft_amx"])
 def test_suite(check, isa, suite):

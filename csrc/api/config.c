@@ -23,7 +23,7 @@ pyconv_status parse_config(const char *text, job_kind kind, choice *parsed) {
       return INVALID("config '%s' needs '%s=' as its setting number %d", text, k->name, i + 1);
     }
     char *end;
-    const long value = strtol(at + length + 2, &end, 10);
+    const int64_t value = strtoll(at + length + 2, &end, 10);
     if (end == at + length + 2 || value < k->low || value > k->high) {
       return INVALID("config '%s': %s must be a number from %d to %d", text, k->name, k->low,
                      k->high);

@@ -35,7 +35,7 @@ pyconv_status handle_create_on(const isa *isa, const pyconv_problem *problem,
   if (!h) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a handle");
   h->geometry = g, h->isa = isa, h->allowed.threads = threads;
   for (int pass = 0; pass < PYCONV_PASSES; pass++) h->slots[pass] = slots_of(problem, pass);
-  pthread_mutex_init(&h->mutex, NULL);
+  mutex_init(&h->mutex);
   atomic_init(&h->generation, fork_generation());
   const pyconv_status status = read_options(h, options);
   if (status == PYCONV_OK) *handle = h;
@@ -58,13 +58,13 @@ void pyconv_handle_destroy(pyconv_handle *handle) {
   for (int pass = 0; pass < PYCONV_PASSES; pass++) {
     for (int traits = 0; traits < TRAIT_SETS; traits++) free(handle->routes[pass][traits]);
   }
-  if (handle->generation == fork_generation()) pthread_mutex_destroy(&handle->mutex);
+  if (handle->generation == fork_generation()) mutex_destroy(&handle->mutex);
   free(handle);
 }
 
 /* The threads that held the mutex, or were inside an execution, are not in this process. */
 static void forget_parent(pyconv_handle *h) {
-  pthread_mutex_init(&h->mutex, NULL);
+  mutex_init(&h->mutex);
   for (int i = 0; h->latest && i < h->allowed.threads; i++) h->tids[i].calls = h->executions;
   for (int i = 0; i < h->allowed.threads; i++) h->tids[i].busy = false;
   h->latest = NULL;
@@ -78,10 +78,10 @@ void handle_lock(pyconv_handle *h) {
     forget_parent(h);
     h->generation = now;
   }
-  pthread_mutex_lock(&h->mutex);
+  mutex_lock(&h->mutex);
 }
 
-void handle_unlock(pyconv_handle *h) { pthread_mutex_unlock(&h->mutex); }
+void handle_unlock(pyconv_handle *h) { mutex_unlock(&h->mutex); }
 
 /* ---- Plans -------------------------------------------------------------- */
 

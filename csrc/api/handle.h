@@ -5,6 +5,7 @@
 #include "import.h"
 #include "lowering.h"
 #include "planner.h"
+#include "platform/system.h"
 
 /* An execution that calls are inside of. The last one out closes it. */
 typedef struct run {
@@ -38,7 +39,7 @@ struct pyconv_handle {
   _Atomic int64_t scratch_needed[PYCONV_PASSES];
 
   _Atomic int generation; /* of the process that the rest belongs to */
-  pthread_mutex_t mutex;  /* guards the rest */
+  mutex mutex;            /* guards the rest */
   tensor tensors[PYCONV_SLOTS];
   pyconv_runner runner;
   run *latest;        /* NULL once its last caller has left */

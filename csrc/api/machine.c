@@ -11,7 +11,7 @@ pyconv_cpu_info pyconv_describe_cpu(void) {
                           .model_number = c->model_number,
                           .l1_bytes = c->l1_bytes,
                           .l2_bytes = c->l2_bytes,
-                          .has_threads = has_threads()};
+                          .has_threads = true};
   memcpy(info.model, c->model, sizeof c->model);
   return info;
 }
@@ -28,13 +28,13 @@ pyconv_status pyconv_choose_isa(const char *name, pyconv_dtype dtype, const char
 typedef struct peak_run {
   const vector_kernels *kernels;
   int64_t rounds;
-  _Atomic int64_t flops;
+  _Atomic int64_t shares, flops; /* a thread that stays away leaves its share to the others */
 } peak_run;
 
 static void multiply_and_add(void *work, int index) {
   (void)index;
   peak_run *run = work;
-  run->flops += (int64_t)run->kernels->peak_fma(run->rounds);
+  while (run->shares-- > 0) run->flops += (int64_t)run->kernels->peak_fma(run->rounds);
 }
 
 pyconv_status pyconv_peak_fma(const char *name, pyconv_dtype dtype, int threads, int64_t rounds,
@@ -46,7 +46,7 @@ pyconv_status pyconv_peak_fma(const char *name, pyconv_dtype dtype, int threads,
   const isa *isa;
   TRY(isa_choose(name, sum_type(dtype), &isa));
   if (!threads) threads = pyconv_get_num_threads();
-  peak_run run = {isa->vectors[sum_type(dtype)], rounds, 0};
+  peak_run run = {isa->vectors[sum_type(dtype)], rounds, threads, 0};
   run_on_threads(threads, threads, multiply_and_add, &run);
   *flops = (double)run.flops;
   return PYCONV_OK;

@@ -42,6 +42,26 @@ int64_t cache_bytes(int level) {
   return system_number("hw.perflevel0.l2cachesize") /
          max64(system_number("hw.perflevel0.cpusperl2"), 1);
 }
+#elif defined(_WIN32)
+#include <stdlib.h>
+#include <windows.h>
+
+/* The records are those of the calling thread's group of CPUs. Any core stands for all. */
+int64_t cache_bytes(int level) {
+  DWORD bytes = 0;
+  GetLogicalProcessorInformation(NULL, &bytes);
+  SYSTEM_LOGICAL_PROCESSOR_INFORMATION *records = malloc(bytes);
+  int64_t found = 0;
+  if (!records || !GetLogicalProcessorInformation(records, &bytes)) bytes = 0;
+  for (size_t i = 0; i < bytes / sizeof *records && !found; i++) {
+    const CACHE_DESCRIPTOR *cache = &records[i].Cache;
+    if (records[i].Relationship == RelationCache && cache->Level == level &&
+        (cache->Type == CacheData || cache->Type == CacheUnified))
+      found = cache->Size;
+  }
+  free(records);
+  return found;
+}
 #else
 #include <unistd.h>
 

@@ -1,5 +1,6 @@
 #include "cgroup.h"
 
+#ifndef _WIN32
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -72,3 +73,4 @@ int cgroup_cpus(const char *membership, const char *mount) {
   fclose(file);
   return (int)cpus;
 }
+#endif

@@ -1,9 +1,7 @@
 #include "cpu.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include "caches.h"
+#include "system.h"
 
 /* The cache sizes stand where the system reports none. */
 static cpu detected = {.l1_bytes = 32 * KIB, .l2_bytes = 512 * KIB, .model = "unknown"};
@@ -77,25 +75,16 @@ static void detect(void) {
 }
 
 const cpu *this_cpu(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, detect);
+  static once is_detected = ONCE_INITIAL;
+  run_once(&is_detected, detect);
   return &detected;
 }
 
-#if defined(__x86_64__) && defined(__linux__)
-#include <sys/syscall.h>
-
-static void request_amx(void) {
-  const long request_permission = 0x1023, tile_data = 18; /* `syscall` reads longs */
-  amx_refused = syscall(SYS_arch_prctl, request_permission, tile_data) != 0;
-}
-#else
-static void request_amx(void) { amx_refused = true; }
-#endif
+static void request_amx(void) { amx_refused = !permit_tiles(); }
 
 bool cpu_request_amx(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, request_amx);
+  static once is_requested = ONCE_INITIAL;
+  run_once(&is_requested, request_amx);
   return !amx_refused;
 }
 

@@ -1,12 +1,11 @@
 #include "pool.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+
+#include "system.h"
 
 enum {
   SMALL = 128 * KIB, /* under this, malloc reuses memory well by itself */
-  HUGE_PAGE = 2 * MIB,
   POOL_BYTES = 96 * MIB,
   THREAD_BYTES = 2 * MIB, /* more for scratch, with each thread past the second */
   POOL_BLOCKS = 32
@@ -25,14 +24,12 @@ typedef struct pool {
 } pool;
 
 static pool pools[POOLS];
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static mutex pools_mutex = MUTEX_INITIAL;
 
-static void lock(void) { pthread_mutex_lock(&mutex); }
-static void unlock(void) { pthread_mutex_unlock(&mutex); }
+static void lock(void) { mutex_lock(&pools_mutex); }
+static void unlock(void) { mutex_unlock(&pools_mutex); }
 
-__attribute__((constructor)) static void survive_fork(void) {
-  pthread_atfork(lock, unlock, unlock);
-}
+__attribute__((constructor)) static void survive_fork(void) { on_fork(lock, unlock, unlock); }
 
 static block *new_block(size_t bytes) {
   if (bytes < SMALL) {
@@ -42,11 +39,9 @@ static block *new_block(size_t bytes) {
     *b = (block){bytes, allocation};
     return b;
   }
-  block *b = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (b == MAP_FAILED) return NULL;
-#ifdef MADV_HUGEPAGE
-  madvise(b, bytes, MADV_HUGEPAGE);
-#endif
+  block *b = map_pages(bytes);
+  if (!b) return NULL;
+  prefer_huge_pages(b, bytes);
   *b = (block){bytes, NULL};
   return b;
 }
@@ -60,7 +55,7 @@ static block *remove_block(pool *p, int index) {
 
 static void drop_oldest(pool *p) {
   block *b = remove_block(p, 0);
-  munmap(b, b->bytes);
+  unmap_pages(b, b->bytes);
 }
 
 static block *reuse(pool_id id, size_t bytes) {
@@ -102,7 +97,7 @@ void pool_give(pool_id id, void *data) {
   if (b->allocation) {
     free(b->allocation);
   } else if (exceeds_cap(id, b->bytes)) {
-    munmap(b, b->bytes);
+    unmap_pages(b, b->bytes);
   } else {
     lock();
     while (p->count == POOL_BLOCKS || (p->count && p->bytes + b->bytes > POOL_BYTES))

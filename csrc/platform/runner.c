@@ -1,8 +1,8 @@
 #include "runner.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
+#include "system.h"
 #include "threads.h"
 
 const pyconv_runner default_runner;
@@ -11,12 +11,6 @@ void run_with(const pyconv_runner *runner, int needed, int allowed, pyconv_body 
   if (needed == 1) body(work, 0);
   else if (runner->parallel_for) runner->parallel_for(runner->context, needed, body, work);
   else run_on_threads(needed, allowed, body, work);
-}
-
-static double seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 void pass_start(pass_state *pass, const pyconv_runner *runner) {
@@ -37,7 +31,7 @@ static bool is_poll_due(const pyconv_runner *runner, stay *s) {
   if (!runner->should_stop) return false;
   if (runner->poll_seconds <= 0) return true;
   if (++s->polls % POLLS_PER_READING) return false;
-  const double now = seconds(), next = s->next_poll;
+  const double now = steady_seconds(), next = s->next_poll;
   if (now < next) return false;
   s->next_poll = now + runner->poll_seconds;
   return next > 0;

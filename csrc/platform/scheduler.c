@@ -1,19 +1,9 @@
 #include "scheduler.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
-/* About 50 microseconds of spinning, which most last tasks end within. */
-enum { SPINS = 2000 };
-enum { IDLE_NANOSECONDS = 10000000, SECOND = 1000000000 };
-
-static void relax(void) {
-#if defined(__x86_64__)
-  __asm__ volatile("pause");
-#elif defined(__aarch64__)
-  __asm__ volatile("isb");
-#endif
-}
+/* Most last tasks end within the spin. */
+enum { SPIN_MICROSECONDS = 50, IDLE_MILLISECONDS = 10 };
 
 void schedule_add(schedule *s, int64_t tasks, int workers) {
   const int stage = s->stages;
@@ -28,50 +18,35 @@ void schedule_start(schedule *s, int workers, counter *claimed) {
   atomic_init(&s->stages, 0);
   atomic_init(&s->finished, false);
   atomic_init(&s->arrivals, 0);
-  atomic_init(&s->sleepers, 0);
-  pthread_mutex_init(&s->mutex, NULL);
-  pthread_cond_init(&s->progress, NULL);
+  wait_queue_init(&s->progress);
 }
 
-void schedule_end(schedule *s) {
-  pthread_cond_destroy(&s->progress);
-  pthread_mutex_destroy(&s->mutex);
-}
+void schedule_end(schedule *s) { wait_queue_destroy(&s->progress); }
 
 int schedule_join(schedule *s) { return atomic_fetch_add(&s->arrivals, 1); }
 
-static bool stage_done(const schedule *s, int stage) {
-  return s->done[stage].value == s->tasks[stage];
-}
-
 bool schedule_finished(const schedule *s) { return s->finished; }
 
-static void sleep_on(schedule *s, int stage) {
-  struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
-  until.tv_nsec += IDLE_NANOSECONDS;
-  until.tv_sec += until.tv_nsec / SECOND, until.tv_nsec %= SECOND;
-  pthread_mutex_lock(&s->mutex);
-  s->sleepers++;
-  if (!stage_done(s, stage)) pthread_cond_timedwait(&s->progress, &s->mutex, &until);
-  s->sleepers--;
-  pthread_mutex_unlock(&s->mutex);
+typedef struct goal {
+  const counter *done;
+  int64_t tasks;
+} goal;
+
+static bool is_reached(const void *context) {
+  const goal *g = context;
+  return g->done->value == g->tasks;
 }
 
 static void await_stage(schedule *s, int stage, const duties *d) {
-  for (int spin = 0; spin < SPINS; spin++, relax()) {
-    if (stage_done(s, stage)) return;
-  }
-  while (sleep_on(s, stage), !stage_done(s, stage)) d->idle(d->context);
+  const goal all = {&s->done[stage], s->tasks[stage]};
+  if (spin_until(is_reached, &all, SPIN_MICROSECONDS)) return;
+  while (!sleep_until(&s->progress, is_reached, &all, IDLE_MILLISECONDS)) d->idle(d->context);
 }
 
 static void report(schedule *s, int stage, int64_t finished) {
   if (!finished) return;
   const int64_t done = atomic_fetch_add(&s->done[stage].value, finished) + finished;
-  if (done < s->tasks[stage] || !s->sleepers) return;
-  pthread_mutex_lock(&s->mutex);
-  pthread_cond_broadcast(&s->progress);
-  pthread_mutex_unlock(&s->mutex);
+  if (done == s->tasks[stage]) wake_all(&s->progress);
 }
 
 /* Returns the number of tasks that this worker ran. */

@@ -10,9 +10,7 @@
  * there is no barrier for a missing thread to hang. */
 #pragma once
 
-#include <pthread.h>
-
-#include "common.h"
+#include "waiting.h"
 
 enum { MAX_STAGES = 7 };
 
@@ -27,10 +25,9 @@ typedef struct schedule {
   int takers[MAX_STAGES]; /* the first so many workers take a stage's tasks */
   counter done[MAX_STAGES];
   counter *claimed; /* stages * workers of them */
-  _Atomic int arrivals, sleepers;
+  _Atomic int arrivals;
   _Atomic bool finished;
-  pthread_mutex_t mutex;
-  pthread_cond_t progress;
+  wait_queue progress;
 } schedule;
 
 typedef struct task_range {

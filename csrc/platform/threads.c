@@ -1,134 +1,85 @@
 #include "threads.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include "cgroup.h"
+#include "openmp.h"
 #include "status.h"
+#include "system.h"
+#include "thread_pool.h"
 
-/* ---- The team ----------------------------------------------------------- */
+static int cpus_for(const openmp *omp) { return omp ? openmp_cpus(omp) : allowed_cpus(); }
 
-#ifdef BUILT_openmp
-/* libgomp's entry points, and not pragmas: Clang would turn those into calls to a
- * second runtime, whose spinning threads and PyTorch's would ruin each other. */
-void GOMP_parallel(void (*body)(void *), void *context, unsigned threads, unsigned flags);
-int omp_get_max_threads(void);
-int omp_get_num_places(void);
-int omp_get_thread_limit(void);
-int omp_get_thread_num(void);
-int omp_pause_resource_all(int kind);
+/* ---- Running ------------------------------------------------------------ */
 
-/* libgomp keeps a pool for each calling thread, as large as its latest team. */
-static _Thread_local int running = 1;
+/* The most that any caller has had: the threads that it started keep them if it is pinned later. */
+static _Atomic int known_cpus;
 
-/* A forked child would wait forever for the pool's threads, which it does not have. */
-static void release_pool(void) {
-  enum { PAUSE_SOFT = 1 };
-  omp_pause_resource_all(PAUSE_SOFT);
-  running = 1;
+static void forget_cpus(void) { known_cpus = 0; }
+
+/* Threads past the CPUs would only take turns, each with cold scratch. */
+static int worth_running(const openmp *omp, int needed) {
+  if (needed > known_cpus) known_cpus = (int)max64(cpus_for(omp), known_cpus);
+  return (int)min64(needed, known_cpus);
 }
 
-__attribute__((constructor)) static void survive_fork(void) {
-  pthread_atfork(release_pool, NULL, NULL);
+void run_on_threads(int needed, int allowed, pyconv_body *body, void *work) {
+  const openmp *omp = loaded_openmp();
+  const int members = worth_running(omp, needed);
+  if (members == 1) body(work, 0);
+  else if (omp) run_on_openmp(omp, members, allowed, body, work);
+  else run_on_own_pool(members, body, work);
 }
 
-bool has_threads(void) { return true; }
+/* ---- The default count -------------------------------------------------- */
 
-static bool stacks_fit(int count) {
-  size_t stack;
-  pthread_attr_t defaults;
-  pthread_attr_init(&defaults);
-  pthread_attr_getstacksize(&defaults, &stack);
-  pthread_attr_destroy(&defaults);
-  const size_t bytes = (size_t)count * stack;
-  void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
-}
+static int asked, limit, quota; /* OMP_NUM_THREADS or 0, OMP_THREAD_LIMIT, and the container's */
+static _Thread_local int usual;
+static _Atomic int chosen;
 
-/* libgomp ends the process if it cannot start a thread, as under a cap on address
- * space. So a team grows only by as many stacks as can be mapped, with one to spare. */
-static int startable(int size) {
-  while (size > running && !stacks_fit(size - running + 1)) size = (size + running) / 2;
-  return size;
-}
-
-typedef struct team {
-  int workers;
-  pyconv_body *body;
-  void *context;
-} team;
-
-static void work_if_needed(void *context) {
-  const team *t = context;
-  const int member = omp_get_thread_num();
-  if (member < t->workers) t->body(t->context, member);
-}
-
-/* libgomp ends the threads that a team leaves out, and starts new ones for the next.
- * So the team has OpenMP's usual size where that is allowed, however few are needed. */
-void run_on_threads(int needed, int allowed, pyconv_body *body, void *context) {
-  const int size = needed > 1 ? startable((int)clamp64(omp_get_max_threads(), needed, allowed)) : 1;
-  if (size == 1) {
-    body(context, 0);
-    return;
-  }
-  running = size;
-  GOMP_parallel(work_if_needed, &(team){needed, body, context}, (unsigned)size, 0);
-}
-#else
-static int omp_get_max_threads(void) { return 1; }
-static int omp_get_thread_limit(void) { return 1; }
-static int omp_get_num_places(void) { return 0; }
-
-bool has_threads(void) { return false; }
-
-void run_on_threads(int needed, int allowed, pyconv_body *body, void *context) {
-  (void)needed, (void)allowed;
-  body(context, 0);
-}
-#endif
-
-/* ---- Its default size --------------------------------------------------- */
-
-static int quota_cpus;
-static _Atomic int chosen_threads;
-
-static void read_quota(void) { quota_cpus = cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup"); }
-
-static int64_t allowed_cpus(void) {
-#ifdef __linux__
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);
-#endif
-  return sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-/* OpenMP ignores a value that is no list of positive numbers. */
-static bool user_gave_count(void) {
-  const char *text = getenv("OMP_NUM_THREADS");
-  for (char *end; text && strtol(text, &end, 10) > 0; text = end + 1) {
+/* The first of a list of positive numbers. OpenMP ignores any other value. */
+static int count_in(const char *variable) {
+  const char *const list = getenv(variable), *text = list;
+  for (char *end; text && strtoll(text, &end, 10) > 0; text = end + 1) {
     end += strspn(end, " \t\n");
-    if (*end != ',') return !*end;
+    if (*end != ',') return *end ? 0 : (int)min64(strtoll(list, NULL, 10), PYCONV_MAX_THREADS);
   }
-  return false;
+  return 0;
 }
+
+/* When the library is loaded, as OpenMP does. */
+__attribute__((constructor)) static void prepare_threads(void) {
+  asked = count_in("OMP_NUM_THREADS"), limit = count_in("OMP_THREAD_LIMIT");
+  if (!limit) limit = PYCONV_MAX_THREADS;
+  on_fork(NULL, NULL, forget_cpus);
+}
+
+static void read_quota(void) { quota = quota_cpus(); }
+
+/* 0 for as many as there are CPUs. */
+static int wanted_threads(const openmp *omp) {
+  return omp ? openmp_usual_threads(omp) : usual ? usual : asked;
+}
+
+int usual_threads(void) {
+  const int wanted = wanted_threads(loaded_openmp());
+  return wanted ? wanted : allowed_cpus();
+}
+
+void set_usual_threads(int threads) { usual = threads; }
 
 int pyconv_get_num_threads(void) {
-  const int chosen = chosen_threads;
-  if (chosen) return chosen;
-  /* OpenMP's limit is where threadpoolctl and OMP_NUM_THREADS speak. The latter is
-   * a user's own number; and with bound threads, the caller's affinity is one place only. */
-  int64_t threads = min64(omp_get_max_threads(), omp_get_thread_limit());
-  if (!user_gave_count()) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_quota);
-    threads = min64(threads, quota_cpus);
-    if (!omp_get_num_places()) threads = min64(threads, allowed_cpus());
+  const int fixed = chosen;
+  if (fixed) return fixed;
+  const openmp *omp = loaded_openmp();
+  const int wanted = wanted_threads(omp);
+  int64_t threads = wanted ? min64(wanted, limit) : limit;
+  /* OMP_NUM_THREADS is a user's own number. */
+  if (!asked) {
+    static once quota_is_read = ONCE_INITIAL;
+    run_once(&quota_is_read, read_quota);
+    threads = min64(threads, min64(quota, cpus_for(omp)));
   }
-  return (int)clamp64(threads, 1, PYCONV_MAX_THREADS);
+  return (int)max64(threads, 1);
 }
 
 pyconv_status check_threads(int threads) {
@@ -138,6 +89,6 @@ pyconv_status check_threads(int threads) {
 
 pyconv_status pyconv_set_num_threads(int threads) {
   TRY(check_threads(threads));
-  chosen_threads = threads;
+  chosen = threads;
   return PYCONV_OK;
 }

@@ -27,7 +27,7 @@ def run(args: Namespace) -> int:
     table = new_table(["pyconv", __version__], [])
     table.add_row("CPU", tuning_file.cpu_model())
     table.add_row("blocks fit", f"L1 {cpu['l1_bytes'] >> 10} KiB, L2 {cpu['l2_bytes'] >> 10} KiB")
-    table.add_row("threads", str(threads) if cpu["openmp"] else "1 (built without OpenMP)")
+    table.add_row("threads", str(threads))
     table.add_row("tuning file", f"{path or 'none'} ({status})", end_section=True)
     for name, obstacle in obstacles.items():
         usable = "usable, the default" if name == default else "usable"

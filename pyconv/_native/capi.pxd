@@ -99,7 +99,6 @@ cdef extern from "pyconv.h" nogil:
         char[64] model
         unsigned family, model_number
         int64_t l1_bytes, l2_bytes
-        bint has_threads
 
     const char *pyconv_last_error()
     const char *pyconv_pass_name(pyconv_pass)
@@ -146,3 +145,8 @@ cdef extern from "pyconv.h" nogil:
     pyconv_status pyconv_peak_fma(const char *, pyconv_dtype, int, int64_t, double *)
     pyconv_status pyconv_vnni_transpose(
         const char *, void *, const void *, int64_t, int64_t, int64_t)
+
+
+cdef extern from "platform/threads.h" nogil:
+    int usual_threads()
+    void set_usual_threads(int)

@@ -27,7 +27,6 @@ def describe_cpu():
         "model_number": cpu.model_number,
         "l1_bytes": cpu.l1_bytes,
         "l2_bytes": cpu.l2_bytes,
-        "openmp": cpu.has_threads,
     }
 
 
@@ -37,6 +36,14 @@ def get_num_threads():
 
 def set_num_threads(int threads):
     check(c.pyconv_set_num_threads(threads))
+
+
+def usual_threads():
+    return c.usual_threads()
+
+
+def set_usual_threads(int threads):
+    c.set_usual_threads(threads)
 
 
 def set_flush_subnormals(bint on):

@@ -12,8 +12,8 @@
 
 static const char usage[] =
     "usage: check [OPTION]... [SUITE]...\n"
-    "Suites: basics kernels copies problems solvers frozen threads descriptors norms (by default, "
-    "all)\n"
+    "Suites, by default all: basics processes team, and for each ISA\n"
+    "  kernels copies problems solvers frozen threads descriptors norms\n"
     "  --isa A,B       these ISAs; by default each usable one, and soft_amx: AMX in software\n"
     "  --seed N        of the first random case (1); a failure names its own\n"
     "  --count N       random cases for each ISA (500); dearer suites take a share of it\n"
@@ -130,6 +130,16 @@ static const struct suite {
               {"frozen", test_frozen},           {"threads", test_threads},
               {"descriptors", test_descriptors}, {"norms", test_norms}};
 
+static void test_basics(void) {
+  test_abi(), test_winograd_identity(), test_cgroups(), test_listed_caches();
+}
+
+/* The same on every ISA. Processes fork before the team has threads. */
+static const struct general_suite {
+  const char *name;
+  void (*run)(void);
+} general[] = {{"basics", test_basics}, {"processes", test_processes}, {"team", test_team}};
+
 static bool is_wanted(const char *name) {
   for (char **word = given.words; *word; word++) {
     if (!strcmp(*word, name)) return true;
@@ -199,7 +209,8 @@ static void read_options(int count, char **arguments) {
   }
   given.words = arguments + optind;
   for (char **word = given.words; *word && !given.shapes && !given.counts; word++) {
-    bool known = !strcmp(*word, "basics");
+    bool known = false;
+    for (int i = 0; i < COUNT_OF(general); i++) known |= !strcmp(*word, general[i].name);
     for (int i = 0; i < COUNT_OF(suites); i++) known |= !strcmp(*word, suites[i].name);
     if (!known) errx(2, "there is no suite '%s'", *word);
   }
@@ -213,8 +224,9 @@ int main(int count, char **arguments) {
   char names[128] = "";
   list_usable(names);
   test_dispatch(names);
-  if (is_wanted("basics"))
-    test_abi(), test_team(), test_winograd_identity(), test_cgroups(), test_listed_caches();
+  for (const struct general_suite *s = general; s < general + COUNT_OF(general); s++) {
+    if (is_wanted(s->name)) s->run();
+  }
   if (given.isas) snprintf(names, sizeof names, "%s", given.isas);
   else strcat(names, ",soft_amx");
   for (char *rest = names, *name; (name = strsep(&rest, ","));)

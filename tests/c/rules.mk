@@ -2,7 +2,7 @@
 #
 #   make check             every suite on every ISA that this CPU has
 #   make check-sanitized   the same under AddressSanitizer and UBSan
-#   make check-races       pyconv_execute_thread under ThreadSanitizer
+#   make check-races       the pool and pyconv_execute_thread under ThreadSanitizer
 #   make check-arm         a static aarch64 build under qemu-user, and the disassembly of NEON's tiles
 #   make check-nehalem     the installed Python package on a CPU without AVX, under qemu-user
 #   make check-shapes      full-size problems on AMX's loops, with the tiles in software
@@ -25,7 +25,7 @@ $(CHECK): $(TEST_OBJECTS) $(OBJECTS)
 
 # The same objects, for an emulated machine that has no shared libraries.
 $(CHECK)-static: $(TEST_OBJECTS) $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -static -o $@ $^ $(subst $(openmp),-lgomp,$(LIBRARIES))
+	$(CC) $(CFLAGS) $(LDFLAGS) -static -o $@ $^ $(LIBRARIES)
 
 options = $(or $(CHECK_OPTIONS),$(1))
 
@@ -36,11 +36,10 @@ check-sanitized:
 	$(MAKE) check BUILD=$(BUILD)/sanitized CHECK_OPTIONS='$(call options,--count 500)' \
 	  CFLAGS='-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all'
 
-# ThreadSanitizer cannot see into libgomp.
 # The threads' code is the same for every ISA.
 check-races:
-	$(MAKE) check BUILD=$(BUILD)/races ISAS= OPENMP=0 CFLAGS='-O1 -g1 -fsanitize=thread' \
-	  CHECK_OPTIONS='$(call options,--count 1000 threads)'
+	$(MAKE) check BUILD=$(BUILD)/races ISAS= CFLAGS='-O1 -g1 -fsanitize=thread' \
+	  CHECK_OPTIONS='$(call options,--count 1000 team threads)'
 
 check-arm:
 	$(MAKE) check BUILD=$(BUILD)/arm CC=$(ARM_CC) LDFLAGS=-static RUNNER=qemu-aarch64 \

@@ -36,6 +36,7 @@ void test_norms(const isa *isa, const settings *s);
 /* The same on every ISA. */
 void test_abi(void);
 void test_team(void);
+void test_processes(void);
 void test_winograd_identity(void);
 void test_cgroups(void);
 void test_listed_caches(void);

@@ -1,96 +1,107 @@
-/* The library's own threads. Each case has a process to itself, as libgomp ends one that it
- * cannot start a thread in. */
+/* The library's own pool, with more threads than there are CPUs. */
+#include "team.h"
+
 #include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "platform/system.h"
+#include "platform/thread_pool.h"
 #include "platform/threads.h"
 #include "suites.h"
 
-#if defined(BUILT_openmp) && defined(__linux__)
-int omp_get_thread_num(void);
-void omp_set_num_threads(int threads);
-
-enum { MANY = 64 };
-
-static _Atomic int workers, newcomers;
-
-static void count_in(void *unused, int member) {
-  static _Thread_local bool known;
-  (void)unused;
-  atomic_fetch_add(&workers, member == omp_get_thread_num());
-  atomic_fetch_add(&newcomers, !known);
-  known = true;
+void answer_roll(void *context, int member) {
+  enum { PATIENCE_SECONDS = 60 };
+  static _Thread_local int last = -1;
+  roll_call *roll = context;
+  roll->visits[member]++;
+  if (last < 0) roll->newcomers++;
+  else if (last != member) roll->moved++;
+  last = member, roll->present++;
+  const double end = steady_seconds() + PATIENCE_SECONDS;
+  while (!member && roll->present < roll->expected && steady_seconds() < end) yield_thread();
 }
 
-static int workers_of(int needed, int allowed) {
-  workers = 0;
-  run_on_threads(needed, allowed, count_in, NULL);
-  return workers;
+bool all_came(const roll_call *roll) {
+  for (int i = 0; i < MOST_MEMBERS; i++) {
+    if (roll->visits[i] != (i < roll->expected)) return false;
+  }
+  return !roll->moved;
 }
 
-static bool holds_in_child(bool (*claim)(void)) {
-  const pid_t child = fork();
-  if (!child) _exit(!claim());
-  int status;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+bool own_pool_gives(int members) {
+  roll_call roll = {.expected = members};
+  run_on_own_pool(members, answer_roll, &roll);
+  return all_came(&roll);
 }
 
-/* Caps the address space at what is in use and so many stacks more. */
-static void leave_room_for(double stacks) {
-  size_t stack;
-  pthread_attr_t defaults;
-  if (pthread_getattr_default_np(&defaults) || pthread_attr_getstacksize(&defaults, &stack))
-    abort();
-  int64_t pages;
-  FILE *file = fopen("/proc/self/statm", "r");
-  if (!file || fscanf(file, "%" SCNd64, &pages) != 1) abort();
-  fclose(file);
-  const rlim_t bytes = (rlim_t)(pages * getpagesize() + (int64_t)(stacks * (double)stack));
-  if (setrlimit(RLIMIT_AS, &(struct rlimit){bytes, bytes})) abort();
+static void test_waking(void) {
+  begin_case(0);
+  describe("the pool's helpers come, from a spin and from sleep");
+  for (int turn = 0; turn < 20; turn++) {
+    const int members = (int)between(2, MOST_MEMBERS);
+    if (turn % 2) usleep(5000);
+    CHECK(own_pool_gives(members), "not each of %d came once, with its last index", members);
+  }
 }
 
-static bool runs_alone_without_room(void) {
-  leave_room_for(0.5);
-  return workers_of(MANY, MANY) == 1;
+static void test_keeping(void) {
+  begin_case(0);
+  describe("the pool keeps its threads over small work");
+  roll_call roll = {.expected = 5};
+  CHECK(own_pool_gives(5) && own_pool_gives(2), "some did not come");
+  run_on_own_pool(5, answer_roll, &roll);
+  CHECK(all_came(&roll) && !roll.newcomers, "%d threads are new", roll.newcomers);
 }
 
-static bool starts_as_many_as_fit(void) {
-  leave_room_for(10);
-  const int count = workers_of(MANY, MANY);
-  return count > 1 && count < MANY;
+static void test_cap(void) {
+  begin_case(0);
+  describe("no more threads run than there are CPUs");
+  roll_call roll = {.expected = (int)min64(allowed_cpus(), MOST_MEMBERS)};
+  run_on_threads(MOST_MEMBERS, MOST_MEMBERS, answer_roll, &roll);
+  CHECK(all_came(&roll), "%d ran on %d CPUs", roll.present, roll.expected);
 }
 
-/* A fork ends the pool's threads, so their stacks must be found again. */
-static bool counts_anew_after_fork(void) {
-  return workers_of(MANY, MANY) == MANY && holds_in_child(starts_as_many_as_fit);
+static void call_again(void *right, int member) {
+  if (!member) *(bool *)right = own_pool_gives(3);
 }
 
-static bool keeps_threads_over_small_work(void) {
-  enum { USUAL = 5 };
-  omp_set_num_threads(USUAL);
-  return workers_of(USUAL, USUAL) == USUAL && workers_of(2, USUAL) == 2 &&
-         workers_of(USUAL, USUAL) == USUAL && newcomers == USUAL;
+static void test_nesting(void) {
+  begin_case(0);
+  describe("a call inside a call, as from a signal handler, has a team of its own");
+  bool right = false;
+  run_on_own_pool(3, call_again, &right);
+  CHECK(right, "some did not come");
+}
+
+/* Most calls close while helpers are on their way. One that came later would spoil the next. */
+static void *call_often(void *right) {
+  enum { CALLS = 2000 };
+  for (int call = 0; call < CALLS; call++) {
+    const int members = 2 + call % 6;
+    roll_call roll = {.expected = call % 100 ? 1 : members};
+    run_on_own_pool(members, answer_roll, &roll);
+    int visits = 0;
+    for (int i = 0; i < members; i++) visits += roll.visits[i] == 1;
+    if (visits != roll.present || visits < roll.expected || roll.moved) return NULL;
+  }
+  return right;
+}
+
+static void test_callers_at_once(void) {
+  begin_case(0);
+  describe("several threads call on the pool at once");
+  pthread_t ids[4];
+  for (int i = 0; i < COUNT_OF(ids); i++) {
+    if (pthread_create(&ids[i], NULL, call_often, ids)) abort();
+  }
+  for (int i = 0; i < COUNT_OF(ids); i++) {
+    void *right;
+    pthread_join(ids[i], &right);
+    CHECK(right, "a member came twice, late or not at all");
+  }
 }
 
 void test_team(void) {
-  static const struct {
-    const char *name;
-    bool (*holds)(void);
-  } claims[] = {{"runs alone where no stack fits", runs_alone_without_room},
-                {"starts as many threads as fit", starts_as_many_as_fit},
-                {"counts its threads anew after a fork", counts_anew_after_fork},
-                {"keeps its threads over small work", keeps_threads_over_small_work}};
-  for (int i = 0; i < COUNT_OF(claims); i++) {
-    begin_case(0);
-    describe("the team %s", claims[i].name);
-    CHECK(holds_in_child(claims[i].holds), "it does not");
-  }
+  test_waking(), test_keeping(), test_cap(), test_nesting(), test_callers_at_once();
 }
-#else
-void test_team(void) { puts("the team is not tested: that needs OpenMP and Linux"); }
-#endif

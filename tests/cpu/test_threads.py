@@ -1,10 +1,11 @@
 """The library's own threads. Tests that change the process run in a new one."""
 
 import contextlib
-import ctypes
+import ctypes.util
 import multiprocessing
 import os
 import platform
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import threadpoolctl
 from support import (
     PASSES,
     PATIENCE,
@@ -21,12 +21,10 @@ from support import (
     in_new_process,
     needs_linux,
     process_status,
+    run_python,
 )
 
 import pyconv
-from pyconv._native import describe_cpu
-
-needs_openmp = pytest.mark.skipif(not describe_cpu()["openmp"], reason="built without OpenMP")
 
 CGROUPS = "/sys/fs/cgroup"
 # Where fenv_t has its flush-to-zero bit: the index of a 32-bit word, and a mask.
@@ -72,17 +70,18 @@ def count_threads_used():
     pyconv.conv(np.ones((1, 1, 4, 4)), np.ones((1, 1, 3, 3)), threads=64)
     layer.run("forward", threads=1)
     assert process_status("Threads") == idle
-    for default in (2, 3):
+    for default in (2, 3, 64):
         pyconv.set_num_threads(default)
         layer.run("forward")
-        assert process_status("Threads") == idle + default - 1
+        cpus = len(os.sched_getaffinity(0))
+        assert min(default, cpus, 3) <= process_status("Threads") - idle + 1 <= min(default, cpus)
+    assert not re.search(r"/lib[gi]?omp", Path("/proc/self/maps").read_text())
     for task in os.listdir("/proc/self/task"):
         assert os.sched_getaffinity(int(task)) == os.sched_getaffinity(os.getppid())
 
 
 @needs_linux
-@needs_openmp
-def test_as_many_threads_run_as_are_asked_for_and_none_is_pinned():
+def test_as_many_threads_run_as_are_asked_for_and_have_a_cpu_and_none_is_pinned():
     in_new_process(count_threads_used)
 
 
@@ -90,16 +89,17 @@ def test_64_library_threads():
     in_new_process(check_all_passes, 64)
 
 
-@pytest.mark.parametrize("limit", [{"OMP_THREAD_LIMIT": "2"}, {"OMP_DYNAMIC": "true"}], ids=str)
-def test_fewer_threads_granted_than_asked_for(limit):
-    in_new_process(check_all_passes, 7, **limit)
+@needs_linux
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="libgomp is not installed")
+@pytest.mark.parametrize("limit", [{"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}], ids=str)
+def test_openmp_grants_fewer_threads_than_asked_for(limit):
+    in_new_process(check_all_passes, 7, LD_PRELOAD="libgomp.so.1", **limit)
 
 
 def expect_default(count):
     assert pyconv.get_num_threads() == count
 
 
-@needs_openmp
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_default_follows_omp_num_threads(count):
     in_new_process(expect_default, count, OMP_NUM_THREADS=str(count))
@@ -122,7 +122,6 @@ def test_an_omp_num_threads_that_openmp_ignores_leaves_the_affinity_in_force(tex
     in_new_process(narrow_the_affinity, OMP_NUM_THREADS=text)
 
 
-@needs_openmp
 def test_the_default_follows_omp_thread_limit():
     in_new_process(expect_default, 2, OMP_NUM_THREADS="5", OMP_THREAD_LIMIT="2")
 
@@ -133,7 +132,6 @@ def limit_with_a_quota():
 
 
 @needs_linux
-@needs_openmp
 def test_the_default_follows_the_cgroup_quota():
     """In a mount namespace of its own, where an empty folder stands in for the cgroups."""
     mock = f'mount -t tmpfs none {CGROUPS} && exec "$@"'
@@ -145,15 +143,20 @@ def test_the_default_follows_the_cgroup_quota():
     in_new_process(limit_with_a_quota, under=under)
 
 
-def limit_with_threadpoolctl():
-    with threadpoolctl.threadpool_limits(1):
-        expect_default(1)
-    expect_default(3)
+LIMIT_WITH_THREADPOOLCTL = """
+import {imports}
+for limit, api in ((1, None), (2, "openmp"), (5, None)):
+    with threadpoolctl.threadpool_limits(limit, api):
+        print(pyconv.get_num_threads(), end=" ")
+with threadpoolctl.threadpool_limits(1, "blas"):
+    print(pyconv.get_num_threads())
+"""
 
 
-@needs_openmp
-def test_the_default_follows_threadpoolctl():
-    in_new_process(limit_with_threadpoolctl, OMP_NUM_THREADS="3")
+@pytest.mark.parametrize("imports", ["pyconv, threadpoolctl", "threadpoolctl, pyconv"])
+def test_the_default_follows_threadpoolctl(imports):
+    script = LIMIT_WITH_THREADPOOLCTL.format(imports=imports)
+    assert run_python("-c", script, OMP_NUM_THREADS="3") == "1 2 5 3\n"
 
 
 def use_children(method):

@@ -27,7 +27,8 @@ SAME_IN_NUMPY = {"padding": 1, "layout": "NHWC", "filter_layout": "HWIO"}
 
 def compile_c(*arguments):
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.run([*compiler, f"-I{HANDLER}", f"-I{ROOT / 'include'}", *arguments], check=True)
+    includes = [f"-I{folder}" for folder in (HANDLER, ROOT / "include", ROOT / "csrc")]
+    subprocess.run([*compiler, *includes, *arguments], check=True)
 
 
 def test_the_declarations_agree_with_jaxlibs_header():
@@ -36,7 +37,8 @@ def test_the_declarations_agree_with_jaxlibs_header():
 
 def test_late_helpers_do_nothing_and_the_cache_is_capped(tmp_path):
     sources = HERE / "parts.c", HANDLER / "pool.c", HANDLER / "handles.c"
-    compile_c(*sources, "-pthread", "-o", tmp_path / "parts")
+    system = [ROOT / "csrc" / "platform" / name for name in ("posix.c", "cgroup.c")]
+    compile_c(*sources, *system, "-D_GNU_SOURCE", "-pthread", "-ldl", "-o", tmp_path / "parts")
     subprocess.run(tmp_path / "parts", check=True, timeout=PATIENCE)
 
 

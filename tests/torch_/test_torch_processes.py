@@ -43,7 +43,6 @@ assert len(runtimes) == 1, runtimes
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
-@pytest.mark.skipif(not pyconv._native.describe_cpu()["openmp"], reason="built without OpenMP")
 @pytest.mark.parametrize("imports", ["pyconv, pyconv.torch, torch", "torch, pyconv.torch"])
 def test_one_pool_of_the_size_that_pytorch_sets(imports):
     script = COUNT_THREADS.format(imports=imports)

@@ -2,9 +2,9 @@
 
 #include <stdbool.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "handles.h"
+#include "platform/system.h"
 #include "pool.h"
 
 static xla_error *failure(const xla_frame *frame, int code, const char *message) {
@@ -42,15 +42,11 @@ static bool read_call(const xla_frame *frame, xla_call *call) {
 /* XLA maps a large program's memory anew on every run, so results are often its first touch. Only
  * pages that lie wholly inside one are asked for, which wastes nothing. */
 static void ask_for_huge_pages(const xla_buffer *result, pyconv_dtype dtype) {
-#ifdef MADV_HUGEPAGE
-  const uintptr_t page = 2 << 20, start = (uintptr_t)result->data;
-  uintptr_t bytes = dtype == PYCONV_FLOAT64 ? 8 : dtype == PYCONV_FLOAT32 ? 4 : 2;
+  const uintptr_t page = HUGE_PAGE, start = (uintptr_t)result->data;
+  uintptr_t bytes = (uintptr_t)size_of(dtype);
   for (int axis = 0; axis < result->rank; axis++) bytes *= (uintptr_t)result->sizes[axis];
   const uintptr_t first = (start + page - 1) & -page, end = (start + bytes) & -page;
-  if (first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
-#else
-  (void)result, (void)dtype;
-#endif
+  if (first < end) prefer_huge_pages((void *)first, end - first);
 }
 
 static pyconv_status run(xla_frame *frame, const xla_call *call, pyconv_handle *handle) {

@@ -1,15 +1,16 @@
 /* A set-associative cache: a call's hash picks a set, which lists its handles latest first. */
 #include "handles.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "platform/system.h"
 
 /* A handle takes a few kilobytes, whatever its problem's size. A network has some hundred calls. */
 enum { SET_BITS = 7, WAYS = 16 };
 
 static shared_handle *sets[1 << SET_BITS][WAYS];
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static mutex sets_mutex = MUTEX_INITIAL;
 
 /* Fibonacci hashing, whose top bits depend on all others. */
 static shared_handle **set_of(const xla_call *call) {
@@ -49,10 +50,10 @@ static pyconv_status move_to_front(shared_handle **set, const xla_call *call) {
 
 pyconv_status borrow_handle(const xla_call *call, shared_handle **borrowed) {
   shared_handle **set = set_of(call);
-  pthread_mutex_lock(&mutex);
+  mutex_lock(&sets_mutex);
   const pyconv_status status = move_to_front(set, call);
   if (status == PYCONV_OK) (*borrowed = set[0])->owners++;
-  pthread_mutex_unlock(&mutex);
+  mutex_unlock(&sets_mutex);
   return status;
 }
 

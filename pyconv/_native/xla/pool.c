@@ -6,11 +6,11 @@
  * which therefore lies on the heap until its last owner has left. */
 #include "pool.h"
 
-#include <sched.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
 #include "abi.h"
+#include "platform/system.h"
 
 typedef struct team {
   pyconv_body *body;
@@ -60,6 +60,6 @@ void run_on_xla_pool(void *context, int count, pyconv_body *body, void *work) {
   }
   body(work, 0);
   t->closed = true;
-  while (t->inside) sched_yield(); /* no work is left, so they are on their way out */
+  while (t->inside) yield_thread(); /* no work is left, so they are on their way out */
   disown(t);
 }
