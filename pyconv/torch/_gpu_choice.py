@@ -6,6 +6,7 @@ The saving is a rate for the kind of layer, times its products, and is worked ou
 
 import functools
 import importlib.util
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -74,12 +75,14 @@ def _work_out_savings(
     stride, padding, dilation, groups = settings
     if len(x) != len(stride) + 2 or len(w) != len(x) or x[1] != w[1] * groups or max(dilation) > 1:
         return [0, 0, 0]
+    if (rates := _rates(w, stride, groups, dtype, last)) == _NEVER:
+        return [0, 0, 0]
     products = x[0] * math.prod(w)
     for axis, step in enumerate(stride):
         size, taps = x[axis + 2], w[axis + 2]
         pads = (taps - 1) * (padding == "same") if isinstance(padding, str) else 2 * padding[axis]
         products *= max(size + pads - taps, -1) // max(step, 1) + 1
-    return [rate * products / 1e9 for rate in _rates(w, stride, groups, dtype, last)]
+    return [rate * products / 1e9 for rate in rates]
 
 
 _recall_savings = functools.lru_cache(maxsize=1024)(_work_out_savings)
@@ -101,9 +104,16 @@ def _has_room(x: Tensor, w: Tensor, stride: Sequence[int]) -> bool:
     return x.shape in sizes
 
 
-def may_win(c: int, groups: int) -> bool:
-    """Whether a layer with c input channels is of a kind that `wins` may take."""
-    return c == (3 if groups == 1 else groups)
+def least_sizes(w: Ints, stride: Ints, groups: int) -> tuple[float, float] | None:
+    """The elements of x under which `wins` takes no eager call, of any type or memory order,
+    without gradients and with them. None for a layer that it never takes."""
+    kinds = itertools.product((torch.float16, torch.float32), (False, True))
+    rates = [_rates(w, stride, groups, dtype, last) for dtype, last in kinds]
+    if not any(map(any, rates)):
+        return None
+    products = math.prod(w) / (w[1] * groups * math.prod(stride))  # for each element of x
+    least = _EAGER_MICROSECONDS * 1e9 / products
+    return least / max(each[0] for each in rates), least / max(map(sum, rates))
 
 
 def wins(

@@ -7,12 +7,15 @@ as its module, because pickled models record that name.
 import functools
 from typing import Any
 
-from torch import Tensor, fx, nn
+from torch import Tensor, fx, is_grad_enabled, nn
+from torch.compiler import is_dynamo_compiling
+from torch.cuda import is_current_stream_capturing
 from torch.nn import functional as F
 
-from ._gpu_choice import may_win
+from ._aten import for_each_axis
+from ._gpu_choice import least_sizes
 from ._private import has_forward_hooks, parameters_of
-from ._routing import CONVS, conv, conv_transpose, wins_on_gpu
+from ._routing import CONVS, conv, conv_transpose
 
 
 class Converted:
@@ -36,20 +39,30 @@ class Converted:
 
 
 class _Conv(Converted):
+    @functools.cached_property
+    def _pyconv_least_sizes(self: Any) -> tuple[float, float] | None:
+        w = self.weight.shape
+        return least_sizes(w, for_each_axis(self.stride, len(w) - 2), self.groups)
+
     def forward(self: Any, input: Tensor) -> Tensor:
-        # A model that launches GPU kernels as fast as it can feels each microsecond here. Going
-        # round Module.__getattr__ pays for the choice.
-        if type(input) is Tensor and input.is_cuda and self.padding_mode == "zeros":
-            own, rank = parameters_of(self), len(self.kernel_size)
+        # A model that launches GPU kernels as fast as it can feels each microsecond here, and each
+        # question to a tensor takes about one. Going round Module.__getattr__ pays for the rest.
+        if type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
+            own = parameters_of(self)
             if (
                 "weight" in own
                 and "bias" in own
+                and self.padding_mode == "zeros"
                 and type(self)._conv_forward is _Conv._conv_forward
             ):
-                w, settings = own["weight"], (self.stride, self.padding, self.dilation, self.groups)
-                is_candidate = may_win(self.in_channels, self.groups)
-                if not (is_candidate and wins_on_gpu(rank, input, w, *settings)):
-                    return CONVS[rank - 1](input, w, own["bias"], *settings)
+                least = self._pyconv_least_sizes
+                if least is None or (
+                    input.numel() < least[is_grad_enabled()] and not is_current_stream_capturing()
+                ):
+                    theirs, w, bias = CONVS[len(self.kernel_size) - 1], own["weight"], own["bias"]
+                    return theirs(
+                        input, w, bias, self.stride, self.padding, self.dilation, self.groups
+                    )
         y: Tensor = self._conv_forward(input, self.weight, self.bias)
         return y
 

@@ -79,7 +79,7 @@ def _check_ranks(rank: int, x: Tensor, w: Tensor) -> None:
         )
 
 
-def wins_on_gpu(
+def _wins_on_gpu(
     rank: int, x: Tensor, w: Tensor, stride: PerAxis, padding: Any, dilation: PerAxis, groups: int
 ) -> bool:
     stride, dilation = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)
@@ -110,7 +110,7 @@ def conv(
         y = _cpu.repeat_forward(x, w, bias, stride, padding, dilation, *rest)
         if y is not None:
             return y
-    hopeless = on_gpu and not wins_on_gpu(rank, x, w, stride, padding, dilation, groups)
+    hopeless = on_gpu and not _wins_on_gpu(rank, x, w, stride, padding, dilation, groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
         return CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)

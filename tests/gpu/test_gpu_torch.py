@@ -60,15 +60,41 @@ def test_only_large_layers_of_slow_kinds_are_taken(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: captured)
         x = torch.empty(n, 96, 56, 56, dtype=dtype, device="meta", requires_grad=True)
         w = torch.empty(96, c, taps, taps)
-        found = _gpu_choice.wins(x, w, (1, 1), "same", (1, 1), groups)
-        assert _gpu_choice.may_win(96, groups) or not found
-        return found
+        return _gpu_choice.wins(x, w, (1, 1), "same", (1, 1), groups)
 
     assert wins(128, 1, 96, 7)
     assert not wins(1, 1, 96, 7)
     assert wins(1, 1, 96, 7, captured=True)
     assert not wins(128, 1, 96, 7, torch.float64)
     assert not wins(128, 96, 1, 3, captured=True)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    ("c", "k", "taps", "stride", "groups"),
+    [(64, 64, 3, 2, 64), (64, 64, 7, 1, 64), (3, 64, 7, 2, 1)],
+)
+def test_a_layer_knows_its_least_size(monkeypatch, training, c, k, taps, stride, groups):
+    monkeypatch.setattr(_gpu_choice, "_is_like_measured", lambda device: True)
+    monkeypatch.setattr(_gpu_choice, "_sizes_seen", {})
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    layer = pyconv.torch.Conv2d(c, k, taps, stride, taps // 2, groups=groups)
+    settings = layer.stride, layer.padding, layer.dilation, groups
+
+    def is_ever_taken(n):
+        x = torch.empty(n, c, 8, 8, device="meta", requires_grad=True)
+        inputs = (
+            x,
+            x.half(),
+            *(each.to(memory_format=torch.channels_last) for each in (x, x.half())),
+        )
+        with torch.set_grad_enabled(training):
+            return any(_gpu_choice.wins(each, layer.weight, *settings) for each in inputs)
+
+    n = int(layer._pyconv_least_sizes[training] / (c * 64))
+    assert (is_ever_taken(n), is_ever_taken(n + 1)) == (False, True)
+    assert pyconv.torch.Conv2d(64, 64, taps)._pyconv_least_sizes is None
+    assert not any("pyconv" in name for name in vars(pyconv.torch.revert(layer)))
 
 
 def test_ever_new_sizes_go_back_to_pytorch(passes_run):
