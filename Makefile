@@ -1,4 +1,4 @@
-# The C library, with no Python. `make` gives build/libpyconv.so.
+# The C library, with no Python. `make` gives build/libpyconv.so, libpyconv.dylib or pyconv.dll.
 #
 #   make CC=clang                      another compiler
 #   make BUILD=build/asan CFLAGS=...   another set of flags, in its own folder
@@ -9,18 +9,32 @@ PREFIX ?= /usr/local
 
 include csrc/flags.mk
 
-accepts = $(shell echo 'int main(void) { return 0; }' | $(CC) $(1) -x c - -o /dev/null 2>/dev/null && echo 1)
+# Clang only warns of another architecture's flags.
+accepts = $(shell echo 'int probe;' | $(CC) -Werror $(1) -x c -c - -o /dev/null 2>/dev/null && echo 1)
 ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
-OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,-Werror $(flag)),$(flag)))
+OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,$(flag)),$(flag)))
+
+MACROS := $(shell $(CC) -dM -E -x c /dev/null)
+ifneq ($(filter _WIN32,$(MACROS)),)
+  LIBRARY := pyconv.dll
+  EXE := .exe
+else ifneq ($(filter __APPLE__,$(MACROS)),)
+  LIBRARY := libpyconv.dylib
+  NAMING := -install_name @rpath/$(LIBRARY)
+else
+  LIBRARY := libpyconv.so
+  LIBRARIES := $(libraries_linux)
+endif
 
 kernels_of = $(wildcard $(addprefix csrc/kernels/targets/$(1),.c _f??.c _norm*.c))
 SOURCES := $(foreach isa,$(ISAS) generic,$(call kernels_of,$(isa))) $(wildcard csrc/*/*.c csrc/solvers/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 DEFINES := $(ISAS:%=-DBUILT_%)
-LIBRARIES := $(libraries_linux)
 
-$(BUILD)/libpyconv.so: $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $^ $(LIBRARIES)
+library: $(BUILD)/$(LIBRARY)
+
+$(BUILD)/$(LIBRARY): $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared $(NAMING) -o $@ $^ $(LIBRARIES)
 
 $(foreach isa,$(ISAS),$(foreach source,$(call kernels_of,$(isa)),\
   $(eval $(BUILD)/$(source:.c=.o): isa_flags := $(flags_$(isa)))))
@@ -35,15 +49,15 @@ $(BUILD)/%.o: %.c csrc/flags.mk $(BUILD)/settings
 	$(CC) $(flags) $(OPTIONAL) -fPIC -Iinclude -Icsrc $(DEFINES) $(isa_flags) $(CFLAGS) -MMD -MP -c $< -o $@
 
 # A benchmark that stands in for the scheduler.
-MANY_CORES := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bench/many_cores/*.c) tests/c/rows.c)
+MANY_CORES := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bench/many_cores/*.c) tests/c/rows.c tests/c/host.c)
 $(BUILD)/many_cores: $(MANY_CORES) $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--wrap=schedule_work -o $@ $^ $(LIBRARIES)
 
-install: $(BUILD)/libpyconv.so
+install: $(BUILD)/$(LIBRARY)
 	install -d $(DESTDIR)$(PREFIX)/lib $(DESTDIR)$(PREFIX)/include
 	install $< $(DESTDIR)$(PREFIX)/lib
 	install -m 644 include/pyconv.h $(DESTDIR)$(PREFIX)/include
 
 -include $(OBJECTS:.o=.d) $(MANY_CORES:.o=.d) tests/c/rules.mk
 
-.PHONY: install FORCE
+.PHONY: library install FORCE

@@ -10,7 +10,8 @@ optional = -Wa,-mbranches-within-32B-boundaries -mbranches-within-32B-boundaries
 
 # An ISA's flags apply to kernels/targets/<isa>.c, <isa>_f??.c and <isa>_norm*.c, and no other.
 isas = avx512 avx512_bf16 avx2 amx neon
-flags_neon = -march=armv8-a+simd
+# Every 64-bit Arm CPU has NEON, so its flag only tells an Arm compiler from others.
+flags_neon = -include arm_neon.h
 flags_avx2 = -mavx2 -mfma -mf16c
 flags_avx512 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
 flags_avx512_bf16 = -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mavx512bf16

@@ -1,11 +1,21 @@
 #include "float_mode.h"
 
 #if defined(__x86_64__)
-/* MXCSR, less its low bits, which record exceptions. */
+/* The low half is MXCSR, less the bits that record exceptions. The high half is the x87 control
+ * word: mingw-w64's math library follows it, and gives the main thread another than the rest. */
 enum { EXCEPTION_FLAGS = 0x3f, FLUSH = 1 << 15 | 1 << 6 };
 
-static float_mode get_mode(void) { return __builtin_ia32_stmxcsr() & ~(unsigned)EXCEPTION_FLAGS; }
-static void set_mode(float_mode mode) { __builtin_ia32_ldmxcsr(mode); }
+static float_mode get_mode(void) {
+  uint16_t x87;
+  __asm__ volatile("fnstcw %0" : "=m"(x87));
+  return (float_mode)x87 << 16 | (__builtin_ia32_stmxcsr() & ~(unsigned)EXCEPTION_FLAGS);
+}
+
+static void set_mode(float_mode mode) {
+  const uint16_t x87 = (uint16_t)(mode >> 16);
+  __asm__ volatile("fldcw %0" : : "m"(x87));
+  __builtin_ia32_ldmxcsr(mode & 0xffff);
+}
 #elif defined(__aarch64__)
 enum { FLUSH = 1 << 24 }; /* of FPCR */
 

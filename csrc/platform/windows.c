@@ -80,7 +80,8 @@ bool stacks_fit(int count) { return (void)count, true; }
 int allowed_cpus(void) {
   USHORT groups[64], count = COUNT_OF(groups);
   int cpus = 0;
-  if (GetProcessGroupAffinity(GetCurrentProcess(), &count, groups) && count > 1) {
+  if (GetActiveProcessorGroupCount() > 1 &&
+      GetProcessGroupAffinity(GetCurrentProcess(), &count, groups) && count > 1) {
     while (count) cpus += (int)GetActiveProcessorCount(groups[--count]);
   } else {
     DWORD_PTR own, all;

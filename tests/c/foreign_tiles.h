@@ -12,9 +12,3 @@ void foreign_tiles_check(const isa *isa);
 
 /* The calls that used them: the evidence that tile instructions ran. */
 extern _Atomic int64_t calls_on_tiles;
-
-/* Whether Linux has given this process the tiles. */
-bool tiles_are_permitted(void);
-
-/* Makes Linux refuse the tiles to this process. */
-void install_small_signal_stack(void);

@@ -6,8 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+#include "host.h"
 
 /* ---- Memory ------------------------------------------------------------- */
 
@@ -21,17 +21,13 @@ static fence fences[512];
 static int fences_used;
 
 static void unmap(fence *f) {
-  const int64_t page = getpagesize();
-  if (f->start) munmap(f->start - page, (size_t)(f->bytes + 2 * page));
+  if (f->start) unmap_fenced(f->start, f->bytes);
   *f = (fence){0};
 }
 
 static void map(fence *f, int64_t bytes) {
-  const int64_t page = getpagesize();
-  f->bytes = round_up(bytes + 1, page);
-  char *all = mmap(NULL, (size_t)(f->bytes + 2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
-  if (all == MAP_FAILED || mprotect(all + page, (size_t)f->bytes, PROT_READ | PROT_WRITE)) abort();
-  f->start = all + page;
+  f->bytes = round_up(bytes + 1, page_bytes());
+  f->start = map_fenced(f->bytes);
 }
 
 void *guarded(int64_t bytes, int fill) {
@@ -99,16 +95,7 @@ const char *__asan_default_options(void) { return "abort_on_error=1"; }
 const char *__ubsan_default_options(void) { return "abort_on_error=1:print_stacktrace=1"; }
 const char *__tsan_default_options(void) { return "abort_on_error=1:halt_on_error=1"; }
 
-void report_crashes(void) {
-  static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTERM};
-  for (int i = 0; i < COUNT_OF(signals); i++) {
-    struct sigaction action;
-    sigaction(signals[i], NULL, &action);
-    if (action.sa_handler != SIG_DFL) continue;
-    action = (struct sigaction){.sa_handler = on_crash, .sa_flags = SA_RESETHAND};
-    sigaction(signals[i], &action, NULL);
-  }
-}
+void report_crashes(void) { call_on_crash(on_crash); }
 
 int conclude_cases(void) {
   printf("%" PRId64 " passed, %" PRId64 " failed\n", cases - failures, failures);

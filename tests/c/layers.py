@@ -1,4 +1,7 @@
-"""Check that includes go one way: a file uses its own folder and the layers below it."""
+"""Check that includes go one way: a file uses its own folder and the layers below it.
+
+And that csrc/platform alone, of the library and its bindings, knows the operating system.
+"""
 
 import re
 import sys
@@ -31,7 +34,7 @@ def may_include(folder, other):
     return other == folder or HEIGHTS[other] < HEIGHTS[folder]
 
 
-def faults():
+def layer_faults():
     for path in sorted(ROOT.rglob("*.[ch]")):
         folder = path.parent.relative_to(ROOT).as_posix()
         if folder not in HEIGHTS:
@@ -42,5 +45,29 @@ def faults():
                 yield f"{path}: {folder} must not include from {other}"
 
 
+# Standard C, less its threads, clocks, signals and files, and intrinsics.
+PORTABLE_HEADERS = re.compile(
+    r"(std(arg|atomic|bool|def|int|io|lib)|float|inttypes|limits|math|string|immintrin|arm_neon)\.h"
+)
+SYSTEM_WORDS = re.compile(
+    r"\bpthread_\w+|\bPTHREAD_\w+|\bsched_\w+|\b_WIN(?:32|64)\b|__APPLE__|__linux__|\bfopen\b"
+    r"|\b(?:from|cimport) (?:posix|openmp|libc\.(?:signal|time))\b"
+)
+
+
+def system_faults():
+    bindings = ROOT.parent / "pyconv" / "_native"
+    for path in sorted(
+        [*ROOT.rglob("*.[ch]"), *bindings.rglob("*.[ch]"), *bindings.glob("*.p?[xdi]")]
+    ):
+        if path.parent == ROOT / "platform":
+            continue
+        text = path.read_text()
+        headers = re.findall(r'(?:#\s*include |extern from ")<(.+?)>', text)
+        foreign = [name for name in headers if not PORTABLE_HEADERS.fullmatch(name)]
+        for name in foreign + SYSTEM_WORDS.findall(text):
+            yield f"{path}: {name} belongs in csrc/platform"
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(faults()) or None)
+    sys.exit("\n".join([*layer_faults(), *system_faults()]) or None)

@@ -1,11 +1,10 @@
 /* The C tests. `check --help` lists the options. */
-#include <err.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/problem.h"
 #include "foreign_tiles.h"
+#include "host.h"
 #include "platform/cpu.h"
 #include "soft_tiles.h"
 #include "suites.h"
@@ -39,27 +38,13 @@ static struct {
 static const isa *isa_named(const char *name) {
   const bool soft = !strcmp(name, "soft_amx");
   const isa *found;
-  if (isa_choose(soft ? NULL : name, PYCONV_BFLOAT16, &found)) errx(2, "%s", pyconv_last_error());
+  if (isa_choose(soft ? NULL : name, PYCONV_BFLOAT16, &found)) quit("%s", pyconv_last_error());
   if (!soft) return found;
   static gemm_kernels tiles;
   static isa on_soft_tiles;
   tiles = soft_tile_gemm(), on_soft_tiles = *found;
   on_soft_tiles.name = "soft_amx", on_soft_tiles.needs &= ~CPU_AMX, on_soft_tiles.pairs = &tiles;
   return &on_soft_tiles;
-}
-
-/* Linux's permission for the tiles changes the whole process, so nothing but bfloat16 may ask. */
-static void test_tiles_on_demand(void) {
-  begin_case(0);
-  describe("tiles on demand");
-  pyconv_problem p = {PYCONV_FLOAT32, 1, 1, 1, 1, 1, {1}, {1}, {1}, {1}, .transposed = 0};
-  const bool listed = !pyconv_isa_obstacle("amx");
-  for (int turn = 0; turn < 2; turn++, p.dtype = PYCONV_BFLOAT16) {
-    pyconv_handle *handle;
-    if (SUCCEEDS(pyconv_handle_create(&p, NULL, &handle))) pyconv_handle_destroy(handle);
-    const bool asked = tiles_are_permitted() || cpu_amx_refused();
-    CHECK(asked == (listed && turn), "after %s, asked is %d", dtype_name(p.dtype), asked);
-  }
 }
 
 /* Joins their names with commas, and says why the others are missing. */
@@ -131,7 +116,7 @@ static const struct suite {
               {"descriptors", test_descriptors}, {"norms", test_norms}};
 
 static void test_basics(void) {
-  test_abi(), test_winograd_identity(), test_cgroups(), test_listed_caches();
+  test_abi(), test_winograd_identity(), test_cache_sizes(), test_system_files();
 }
 
 /* The same on every ISA. Processes fork before the team has threads. */
@@ -173,7 +158,7 @@ static void run_files(const isa *isa) {
 static int64_t number(void) {
   char *end;
   const int64_t value = strtoll(optarg, &end, 10);
-  if (*end || value < 1) errx(2, "'%s' is not a positive number", optarg);
+  if (*end || value < 1) quit("'%s' is not a positive number", optarg);
   return value;
 }
 
@@ -203,7 +188,7 @@ static void read_options(int count, char **arguments) {
     case 'S': given.shapes = true; break;
     case 'C': given.counts = true; break;
     case 'e': given.expected = optarg; break;
-    case 'r': install_small_signal_stack(); break;
+    case 'r': make_system_refuse_tiles(); break;
     default: fputs(usage, stdout), exit(option == 'h' ? 0 : 2);
     }
   }
@@ -212,12 +197,12 @@ static void read_options(int count, char **arguments) {
     bool known = false;
     for (int i = 0; i < COUNT_OF(general); i++) known |= !strcmp(*word, general[i].name);
     for (int i = 0; i < COUNT_OF(suites); i++) known |= !strcmp(*word, suites[i].name);
-    if (!known) errx(2, "there is no suite '%s'", *word);
+    if (!known) quit("there is no suite '%s'", *word);
   }
 }
 
 int main(int count, char **arguments) {
-  setlinebuf(stdout);
+  setvbuf(stdout, NULL, _IONBF, 0); /* Windows has no buffering by lines */
   report_crashes();
   read_options(count, arguments);
   if (given.counts) return run_files(NULL), conclude_cases();
@@ -229,7 +214,7 @@ int main(int count, char **arguments) {
   }
   if (given.isas) snprintf(names, sizeof names, "%s", given.isas);
   else strcat(names, ",soft_amx");
-  for (char *rest = names, *name; (name = strsep(&rest, ","));)
+  for (char *name = strtok(names, ","); name; name = strtok(NULL, ","))
     (given.shapes ? run_files : run_suites)(isa_named(name));
   return conclude_cases();
 }

@@ -1,12 +1,13 @@
 #include "rows.h"
 
-#include <err.h>
 #include <inttypes.h>
+
+#include "host.h"
 
 FILE *open_rows(const char *path) {
   char header[512];
   FILE *file = fopen(path, "r");
-  if (!file || !fgets(header, sizeof header, file)) err(2, "%s", path);
+  if (!file || !fgets(header, sizeof header, file)) quit("cannot read %s", path);
   return file;
 }
 
@@ -21,7 +22,7 @@ bool next_row(FILE *file, row *r) {
              " %63s %63s %63s %63s %63s %63s",
              r->name, &r->count, &p->n, &p->c, &p->k, &p->groups, text[0], text[1], text[2],
              text[3], text[4], text[5]) != 12)
-    errx(2, "this row lacks a column: %s", line);
+    quit("this row lacks a column: %s", line);
   int64_t *fields[] = {p->input, p->kernel, p->stride, p->pad_before, p->pad_after, p->dilation};
   for (int i = 0; i < COUNT_OF(fields); i++) {
     p->rank = sscanf(text[i], "%" SCNd64 "x%" SCNd64 "x%" SCNd64, fields[i], fields[i] + 1,

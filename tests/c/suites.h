@@ -38,8 +38,12 @@ void test_abi(void);
 void test_team(void);
 void test_processes(void);
 void test_winograd_identity(void);
-void test_cgroups(void);
-void test_listed_caches(void);
+void test_cache_sizes(void);
+void test_system_files(void);
+
+/* Before any handle is made. */
+void test_tiles_on_demand(void);
+void make_system_refuse_tiles(void);
 
 /* On the rows of a file in the form of the benchmark suites. */
 void test_shapes(const isa *isa, const settings *s, const char *path);

@@ -1,12 +1,26 @@
-/* The readers of cgroups and of cache sizes, on folders laid out as Linux does. */
-#include <ftw.h>
+/* What the system says of caches, and the readers of folders laid out as Linux does. */
 #include <stdio.h>
+
+#include "platform/caches.h"
+#include "suites.h"
+
+/* A sandbox or an emulator may report none. */
+void test_cache_sizes(void) {
+  const int64_t l1 = cache_bytes(1), l2 = cache_bytes(2);
+  printf("the system reports %" PRId64 " KiB of L1 and %" PRId64 " KiB of L2\n", l1 / KIB,
+         l2 / KIB);
+  if (!l1 || !l2) return;
+  begin_case(0);
+  describe("the caches of this CPU");
+  CHECK(l1 >= 8 * KIB && l1 <= 512 * KIB && l1 < l2 && l2 <= 64 * MIB, "no core has those");
+}
+
+#ifdef __linux__
+#include <ftw.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "platform/caches.h"
 #include "platform/cgroup.h"
-#include "suites.h"
 
 enum { UNLIMITED = PYCONV_MAX_THREADS };
 
@@ -74,7 +88,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
   return remove(path);
 }
 
-void test_cgroups(void) {
+static void test_cgroups(void) {
   for (const struct machine *m = machines; m < machines + COUNT_OF(machines); m++) {
     begin_case(0);
     describe("cgroups: %s", m->name);
@@ -89,7 +103,7 @@ void test_cgroups(void) {
   }
 }
 
-void test_listed_caches(void) {
+static void test_listed_caches(void) {
   static const char *const files[][2] = {
       {"index0/level", "1\n"}, {"index0/type", "Instruction\n"}, {"index0/size", "32K\n"},
       {"index1/level", "1\n"}, {"index1/type", "Data\n"},        {"index1/size", "64K\n"},
@@ -106,3 +120,8 @@ void test_listed_caches(void) {
   CHECK(listed_cache_bytes(root, 3) == 0, "a cache without a size has one");
   nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
+
+void test_system_files(void) { test_cgroups(), test_listed_caches(); }
+#else
+void test_system_files(void) { puts("untested: the readers of Linux's files"); }
+#endif

@@ -141,5 +141,6 @@ void screen_filter(const job *j, const view *filter, int64_t task, filter_screen
 bool passes_screen(const job *j, const filter_screen *found, bool hide) {
   const bool like_trained =
       found->kinds == EVERY_KIND && !found->repeats && 8 * found->nonzeros > 7 * weights_of(j);
-  return isfinite(found->concentration) && (like_trained || !hide);
+  const float concentration = found->concentration; /* mingw-w64's isfinite traps on an atomic */
+  return isfinite(concentration) && (like_trained || !hide);
 }
