@@ -131,14 +131,8 @@ def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
 def default_config(nest: Nest, chip: Chip) -> Config:
     if is_depthwise(nest):
         return _depthwise(nest)
-    if _suits_boxes(nest) and (boxed := configs_of(nest, chip)):
-        return boxed[0]
-    return _portable(nest, chip)
-
-
-def _suits_boxes(nest: Nest) -> bool:
-    """With a single step to a tile, the pipeline has nothing to overlap."""
-    return nest.pass_ == "backward_weight" or nest.c * nest.taps > 64 or nest.groups > 1
+    boxed = configs_of(nest, chip)
+    return boxed[0] if boxed else _portable(nest, chip)
 
 
 def _portable(nest: Nest, chip: Chip) -> Config:
@@ -148,9 +142,9 @@ def _portable(nest: Nest, chip: Chip) -> Config:
 
 def candidates(nest: Nest, chip: Chip) -> list[Config]:
     """The default first, and then other tiles of boxes, or neighbours of the portable choice."""
-    best, boxed = default_config(nest, chip), configs_of(nest, chip)
+    best = default_config(nest, chip)
     if best.solver == "tma":
-        return [*boxed, _portable(nest, chip)]
+        return [*configs_of(nest, chip)[:10], _portable(nest, chip)]
     rows, columns, depth = best.rows, best.columns, best.depth
     changes: list[dict[str, int]] = [
         {},
@@ -168,4 +162,4 @@ def candidates(nest: Nest, chip: Chip) -> list[Config]:
     if nest.pass_ == "backward_weight":
         changes += [{"waves": best.waves // 2}, {"waves": best.waves * 2}]
     configs = dict.fromkeys(best._replace(**change) for change in changes)  # type: ignore[arg-type]
-    return [config for config in configs if can_run(nest, config, chip)] + boxed[:1]
+    return [config for config in configs if can_run(nest, config, chip)]

@@ -53,6 +53,7 @@ KINDS = {
     "empty phases": ((2, 16, 3, 5), (16, 16, 1, 1), {"stride": 2}, config(64)),
     "dilated": ((3, 8, 30), (8, 8, 3), {"stride": 3, "dilation": 2, "padding": [(5, 2)]}, config()),
     "strips": ((2, 16, 4, 6), (16, 16, 3, 2), {"padding": 1}, config(strip=2)),
+    "strips of a row": ((2, 16, 3, 6), (24, 16, 1, 3), {"padding": (0, 1)}, config(strip=2)),
     "volume": ((1, 8, 3, 3, 4), (8, 8, 2, 3, 1), {"stride": (2, 1, 2)}, config(64, strip=1)),
     "groups": (
         (2, 64, 3, 4),
@@ -70,10 +71,11 @@ def test_kinds(kind):
 
 
 @real_gpu
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_problems_with_the_default_tiles(seed):
     draw = chance.Random(seed)
-    groups, c, k = draw.choice([(1, 64, 128), (1, 128, 320), (1, 256, 32), (16, 8, 8), (2, 64, 64)])
+    dense = 1, *draw.choices([16, 24, 40, 64, 96, 128, 160, 320], k=2)
+    groups, c, k = draw.choice([dense, dense, dense, (16, 8, 8), (2, 64, 64), (3, 96, 32)])
     kernel, sizes = draw.choices([1, 2, 3, 5], k=2), draw.choices(range(5, 9), k=2)
     options = {"stride": draw.choices([1, 1, 2], k=2), "padding": draw.choices(range(3), k=2)}
     shapes = (draw.choice([60, 64]), groups * c, *sizes), (groups * k, c, *kernel)
@@ -88,6 +90,26 @@ def test_teams_in_turn_with_an_epilogue(stride):
     y = gpu.conv_transpose(x, w, bias, residual=residual, config=config(64, warps=8), **options)
     want = reference.conv_transpose(*map(exact, (x, w, bias)), residual=exact(residual), **options)
     assert_close(y, want)
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_kept_filter_serves_later_tiles(keeps, stride):
+    """Two blocks share two parts of the filter evenly, but not three."""
+    x = random(3, 40, 10, 10, dtype=torch.float16, last=True)
+    w = random(40, 32 if keeps else 48, 2, 2, dtype=torch.float16)
+    options = {"stride": stride, "config": config(64, 16, warps=8)}
+    plan = signature_for("forward", {"x": x, "w": w}, options | {"transposed": True}).plan
+    assert plan.launches[-1].description.pipeline.kept == 8 * keeps
+    want = reference.conv_transpose(exact(x), exact(w), stride=stride)
+    assert_close(gpu.conv_transpose(x, w, **options), want)
+
+
+def test_strips_along_a_row_meet_their_residual():
+    x, w = random(2, 16, 3, 7, dtype=torch.float16, last=True), random(16, 16, 1, 3).half()
+    residual = random(2, 16, 3, 5)
+    y = gpu.conv(x, w, residual=residual, config=config(64, strip=2))
+    assert_close(y, reference.conv(exact(x), exact(w), residual=exact(residual)))
 
 
 def test_accumulates_into_a_window_in_float32():
@@ -117,8 +139,9 @@ def test_nan_reaches_only_the_taps_that_meet_it():
     assert dw.isnan().sum((0, 1)).tolist() == [0, 0, 8]
 
 
-def test_a_dense_layer_takes_it_by_default():
-    x, w = random(4, 64, 4, 4, dtype=torch.float16, last=True), random(64, 64, 3, 3).half()
+@pytest.mark.parametrize("c", [24, 64, 96, 160])
+def test_a_dense_layer_takes_it_by_default(c):
+    x, w = random(16, c, 4, 4, dtype=torch.float16, last=True), random(c, c, 3, 3).half()
     for pass_, tensors in ("forward", {"x": x, "w": w}), ("backward_weight", {"x": x, "dy": x}):
         nest = signature_for(pass_, tensors, {"padding": 1, "weight_shape": w.shape}).nest
         chip = _signature.chip_of(x.device)

@@ -2,9 +2,10 @@
 
 boxes         how tensors are cut into boxes for the tensor memory accelerator
 shape         the sizes of a block's pipeline, and whether they fit the chip
+cost          an estimate of a config's time, by which choice ranks the likely ones
 pipeline      a block: one warp loads boxes, and teams of four multiply them
 gemm          forward and backward-data, and gemm_weights, on that pipeline
 gluon         all that these use of Gluon, the lower-level language that comes with Triton
 
-Gluon is experimental, so only the first two are imported unless the chip `has_tma`.
+Gluon is experimental, so only the first three, and choice, are imported unless the chip `has_tma`.
 """

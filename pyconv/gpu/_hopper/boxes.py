@@ -18,11 +18,12 @@ under a strip is then loaded once for all the filter rows that meet it.
 # mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -152,6 +153,19 @@ def flattened(nest: Nest) -> Nest:
     return dataclasses.replace(nest, n=nest.pixels, axes=(Axis(),) * 3, **operands)
 
 
+def upright(nest: Nest) -> Nest:
+    """Strips are vertical. So under a filter of one row, height and width change places."""
+    depth, height, width = nest.axes
+    if height.taps > 1 or height.stride > 1:
+        return nest
+    operands: dict[str, Any] = {}
+    for role in ("source", "weight", "target", "residual"):
+        if operand := getattr(nest, role):
+            d, h, w = operand.strides
+            operands[role] = dataclasses.replace(operand, strides=(d, w, h))
+    return dataclasses.replace(nest, axes=(depth, width, height), **operands)
+
+
 def _walks(nest: Nest) -> list[list[Walk]]:
     return [
         [walk(axis, nest.transposed) for axis in nest.axes] for walk in (source_walk, target_walk)
@@ -173,6 +187,7 @@ def _least_boxes(points: Quad, limits: Quad, pixels: int) -> Quad:
     return min(boxes, key=lambda box: math.prod(map(ceil_div, points, box)))
 
 
+@functools.lru_cache(maxsize=16)  # the choice asks for each config
 def cover_of(nest: Nest, pixels: int, length: int) -> Cover:
     """With boxes of so many pixels. If `length` is 0, there are no strips."""
     walks = _walks(nest)

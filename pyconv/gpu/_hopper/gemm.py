@@ -23,7 +23,7 @@ from . import gluon
 from .boxes import Cover, Descriptor, corners, descriptor_of, has_vectors, strip_origin
 from .gluon import inline
 from .pipeline import finish_sums, load_step, new_ring, run_block, start_sums
-from .shape import Pipeline, cut
+from .shape import Pipeline, block_count, cut
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,20 @@ class BoxProduct:
     tiles: int
     blocks: int
 
+    @property
+    def backwards(self) -> bool:
+        """A pointwise layer waits for memory, and the end of its source, which the kernel before it
+        wrote last, is still in the L2 cache."""
+        return self.kernel == (1, 1, 1)
+
 
 @inline
 def _locate(tile, b: tl.constexpr):
     """The first target channel, the bundle and the first strip. Tiles that read the same pixels
     are made at the same time."""
     p: tl.constexpr = b.product
+    if b.backwards:
+        tile = b.tiles - 1 - tile
     rest = tile // p.column_blocks
     return (
         tile % p.column_blocks * p.columns,
@@ -182,10 +190,10 @@ def _filter_descriptor(given: Nest, config: Config) -> tuple[Descriptor, Plan]:
 
 
 def plan_tma_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
-    nest, cover, q = cut(given, config)
+    nest, cover, q = cut(given, config, chip)
     p = product_of(nest, nest, config._replace(rows=64), ())
     tiles = ceil_div(cover.strips, q.sharers) * p.bundles * p.column_blocks
-    b = BoxProduct(p, cover, q, nest.kernel, tiles, min(chip.multiprocessors * config.waves, tiles))
+    b = BoxProduct(p, cover, q, nest.kernel, tiles, min(block_count(nest, config, q, chip), tiles))
     weight, packing = _filter_descriptor(nest, config)
     source = descriptor_of(nest, "source", cover, config.depth)
     target = descriptor_of(nest, "target", cover, config.columns >> q.halvings)

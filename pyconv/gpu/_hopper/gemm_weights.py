@@ -91,7 +91,7 @@ def tma_weight_gemm(x, dy, result, p: tl.constexpr):
 
 
 def plan_tma_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
-    nest, cover, q = cut(given, config)
+    nest, cover, q = cut(given, config, chip)
     tiling = tiling_of(nest, config)
     row_blocks, column_blocks = ceil_div(tiling.k, config.rows), ceil_div(tiling.c, config.columns)
     tap_blocks = nest.taps // cover.piece

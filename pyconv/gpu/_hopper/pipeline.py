@@ -7,7 +7,8 @@ The boxes for a step of the sum take one stage of a ring in shared memory:
 
 So the loader runs ahead by as many steps as there are stages, into the next tile too. A team has
 64 rows of the tile, and its own left boxes; the right ones serve all. Or teams take whole tiles in
-turn, and one stores while the other multiplies.
+turn, and one stores while the other multiplies. Right boxes that are the same for all of a block's
+tiles may be kept: they come with its first tile, and have a place for each step.
 """
 
 # mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
@@ -24,7 +25,7 @@ from .gluon import inline
 def new_ring(left, right, q: tl.constexpr):
     return (
         gluon.new_boxes(left, q.stages * q.sharers * q.lefts),
-        gluon.new_boxes(right, q.stages * q.rights),
+        gluon.new_boxes(right, q.right_stages * q.rights),
         gluon.new_barriers(q.stages, 1),
         gluon.new_barriers(q.stages, q.sharers),
     )
@@ -78,11 +79,15 @@ def load_step(ring, step, left, left_corners, right, right_corners, q: tl.conste
     stage = step % q.stages
     gluon.wait(empty.index(stage), (step // q.stages + 1) % 2)
     landed = full.index(stage)
-    gluon.expect_bytes(landed, q.stage_bytes)
+    if q.kept == 0 or step < q.kept:
+        gluon.expect_bytes(landed, q.left_bytes + q.right_bytes)
+        for i in tl.static_range(q.rights):
+            box = rights.index(step % q.right_stages * q.rights + i)
+            gluon.load_box(right, right_corners[i], landed, box)
+    else:
+        gluon.expect_bytes(landed, q.left_bytes)
     for i in tl.static_range(len(left_corners)):
         gluon.load_box(left, left_corners[i], landed, lefts.index(stage * len(left_corners) + i))
-    for i in tl.static_range(len(right_corners)):
-        gluon.load_box(right, right_corners[i], landed, rights.index(stage * q.rights + i))
 
 
 @inline
@@ -120,7 +125,7 @@ def start_sums(ring, first, steps, share, q: tl.constexpr):
             total = sums[j]  # type: ignore[var-annotated]
             for term in tl.static_range(len(q.pairs[j])):
                 left = lefts.index((stage * q.sharers + share) * q.lefts + q.pairs[j][term][0])
-                right = rights.index(stage * q.rights + q.pairs[j][term][1])
+                right = rights.index((first + i) % q.right_stages * q.rights + q.pairs[j][term][1])
                 a = _matrix(left, 64, q.depth, q.left_transposed)
                 b = _matrix(right, q.depth, q.columns, q.right_transposed)
                 total = gluon.start_product(a, b, total, is_async=True)

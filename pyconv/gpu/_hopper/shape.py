@@ -1,13 +1,14 @@
 """The shape of a block's pipeline, and whether a config gives one that the chip can hold."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import ClassVar
 
 from .._config import Config
 from .._launch import Chip
-from .._nest import Nest
+from .._nest import Nest, ceil_div
 from .._strips import Pairs
-from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes
+from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes, upright
 
 TEAM_ROWS = 64  # of the matrix units' instruction
 _REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
@@ -32,14 +33,27 @@ class Pipeline:
     right_transposed: bool
     halvings: int = 0  # of a team's sums, until a piece fits its staging box
     staging_bytes: int = 0
+    kept: int = 0  # steps of a tile, if their right boxes stay in shared memory for the next tiles
 
     @property
     def products(self) -> int:
         return sum(map(len, self.pairs))
 
     @property
+    def left_bytes(self) -> int:
+        return 2 * self.depth * TEAM_ROWS * self.lefts * self.sharers
+
+    @property
+    def right_bytes(self) -> int:
+        return 2 * self.depth * self.columns * self.rights
+
+    @property
+    def right_stages(self) -> int:
+        return self.kept or self.stages
+
+    @property
     def stage_bytes(self) -> int:
-        return 2 * self.depth * (TEAM_ROWS * self.lefts * self.sharers + self.columns * self.rights)
+        return self.left_bytes + (0 if self.kept else self.right_bytes)
 
     @property
     def registers(self) -> int:
@@ -53,11 +67,32 @@ class Pipeline:
 
     def stages_that_fit(self, chip: Chip) -> int:
         room = (chip.shared_bytes + _SPARE_BYTES) // self.waves - 2 * _SPARE_BYTES
-        return (room - self.teams * self.staging_bytes) // self.stage_bytes
+        room -= self.teams * self.staging_bytes + self.kept * self.right_bytes
+        return room // self.stage_bytes
 
 
-def cut(given: Nest, config: Config) -> tuple[Nest, Cover, Pipeline]:
-    nest = flattened(given)
+def filter_parts(nest: Nest, config: Config) -> int:
+    """Tiles of the same pixels, each with its own part of the filter."""
+    return nest.groups // config.merge * ceil_div(nest.k * config.merge, config.columns)
+
+
+def block_count(nest: Nest, config: Config, q: Pipeline, chip: Chip) -> int:
+    """Blocks take tiles in turn, so a multiple of the parts leaves each block with one of them."""
+    slots = chip.multiprocessors * q.waves
+    return slots - slots % filter_parts(nest, config) if q.kept else slots
+
+
+def _keeping_filter(nest: Nest, config: Config, q: Pipeline, chip: Chip) -> Pipeline:
+    """All blocks would ask the same few lines of the L2 cache for a small filter, again and again,
+    and wait for each other there. So it stays, if it fits beside the ring and few slots idle."""
+    steps = nest.taps // q.rights * ceil_div(nest.c * config.merge, q.depth)
+    keeping = dataclasses.replace(q, kept=steps)
+    is_busy = 16 * block_count(nest, config, keeping, chip) >= 15 * chip.multiprocessors * q.waves
+    return keeping if is_busy and keeping.stages_that_fit(chip) >= q.stages else q
+
+
+def cut(given: Nest, config: Config, chip: Chip) -> tuple[Nest, Cover, Pipeline]:
+    nest = upright(given) if config.fold else flattened(given)
     teams, sharers = config.warps // 4, config.rows // TEAM_ROWS
     common = teams, sharers, config.stages, config.waves, config.columns, config.depth
     if nest.pass_ == "backward_weight":
@@ -69,11 +104,12 @@ def cut(given: Nest, config: Config) -> tuple[Nest, Cover, Pipeline]:
     sides = len(cover.positions), cover.piece, pairs, False, not nest.transposed
     whole = TEAM_ROWS * config.columns * nest.result_dtype.itemsize
     halvings = max(whole // _STAGING_BYTES, 1).bit_length() - 1
-    return nest, cover, Pipeline(*common, *sides, halvings, whole >> halvings)
+    q = Pipeline(*common, *sides, halvings, whole >> halvings)
+    return nest, cover, _keeping_filter(nest, config, q, chip)
 
 
 def applies(nest: Nest, config: Config) -> bool:
-    height, c, k = nest.axes[1], nest.c * config.merge, nest.k * config.merge
+    height, c, k = upright(nest).axes[1], nest.c * config.merge, nest.k * config.merge
     if nest.matrix or not has_boxes(nest) or nest.groups % config.merge or c % 8 or k % 8:
         return False
     if config.fold and (height.stride > 1 or not 1 < height.taps <= 7 or config.fold > 8):
@@ -94,7 +130,7 @@ def can_run(nest: Nest, config: Config, chip: Chip) -> bool:
         return False
     if not (chip.has_tma and applies(nest, config)):
         return False
-    _, _, q = cut(nest, config)
+    _, _, q = cut(nest, config, chip)
     # One instruction's sums must also fit the registers of the launch, with 32 more beside them.
     held = (
         len(q.pairs) * q.columns // 2 + 32 <= q.team_registers
