@@ -9,6 +9,7 @@ import itertools
 import json
 import multiprocessing
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -25,7 +26,7 @@ Step = Callable[[], object]
 
 FORMATS = {"NHWC": torch.channels_last, "NCHW": torch.contiguous_format}
 MODES = {"training": True, "inference": False}
-ROUNDS = 7
+EAGER_SECONDS, GRAPH_SECONDS = 5, 0.5
 
 
 def step(model: torch.nn.Module, x: torch.Tensor, training: bool) -> None:
@@ -43,11 +44,17 @@ def replayed(work: Step) -> Step:
     return graph.replay
 
 
-def milliseconds(steps: Sequence[Step], repeats: int) -> list[float]:
-    """Of each step, made several times over so that the host may run ahead as in a real loop."""
+def compared(steps: Sequence[Step], repeats: int, seconds: float) -> dict[str, Any]:
+    """Each step is made several times over, so that the host may run ahead as in a real loop.
+    The host's speed drifts, so the ratio is the median of those of neighbouring turns."""
     works = [lambda each=each: [each() for _ in range(repeats)] for each in steps]  # type: ignore[misc]
-    rounds = [[event_seconds(work, 1) for work in works] for _ in range(ROUNDS)]
-    return [round(statistics.median(each) * 1e3 / repeats, 2) for each in zip(*rounds, strict=True)]
+    rounds: list[list[float]] = []
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        for order in 1, -1:
+            rounds.append([event_seconds(work, 1) / repeats for work in works[::order]][::order])
+    times = [round(statistics.median(each) * 1e3, 2) for each in zip(*rounds, strict=True)]
+    return {"ms": times, "ratio": round(statistics.median(b / a for a, b in rounds), 3)}
 
 
 def steps_of(name: str, batch: int, order: str, mode: str) -> list[Step]:
@@ -69,10 +76,11 @@ def compile_case(case: tuple[str, int, str, str]) -> None:
 def measure(name: str, batch: int, order: str, mode: str) -> dict[str, Any]:
     steps = steps_of(name, batch, order, mode)
     record: dict[str, Any] = {"model": name, "batch": batch, "order": order, "mode": mode}
-    record["eager_ms"] = milliseconds(steps, 3)
-    record["graph_ms"] = milliseconds([replayed(each) for each in steps], 1)
+    record["eager"] = compared(steps, 3, EAGER_SECONDS)
+    record["graph"] = compared([replayed(each) for each in steps], 1, GRAPH_SECONDS)
     cells = (
-        f"{a:6.2f} {b:6.2f} {b / a:5.2f}x" for a, b in (record["eager_ms"], record["graph_ms"])
+        "{:6.2f} {:6.2f} {:6.3f}x".format(*record[how]["ms"], record[how]["ratio"])
+        for how in ("eager", "graph")
     )
     print(f"{name:16} {batch:4} {order} {mode:9}", *cells, sep=" | ", flush=True)
     return record
