@@ -24,7 +24,6 @@ MACOS_CC ?= $(PYTHON) -m ziglang cc -target aarch64-macos.12.0
 WINDOWS_CC ?= clang --target=x86_64-w64-mingw32
 # Debian's Clang does not find mingw-w64's libgcc.
 WINDOWS_LDFLAGS ?= -static -L$(dir $(shell x86_64-w64-mingw32-gcc -print-libgcc-file-name))
-WINE ?= /usr/lib/wine/wine64
 
 TEST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/c/*.c))
 CHECK := $(BUILD)/tests/c/check$(EXE)
@@ -67,9 +66,9 @@ check-arm-clang:
 
 WINDOWS_ISAS ?= avx2
 check-windows:
-	WINEPREFIX=$(abspath $(BUILD))/windows/wine WINEDEBUG=-all \
 	$(MAKE) library check BUILD=$(BUILD)/windows CC='$(WINDOWS_CC)' $(cross) ISAS='$(WINDOWS_ISAS)' \
-	  LDFLAGS='$(WINDOWS_LDFLAGS)' RUNNER=$(WINE) CHECK_OPTIONS='$(call options,--count 200 --isa avx2)'
+	  LDFLAGS='$(WINDOWS_LDFLAGS)' RUNNER=tests/emulator/run-under-wine \
+	  CHECK_OPTIONS='$(call options,--count 200 --isa avx2)'
 
 check-macos: CROSS_CFLAGS = -O0
 check-macos:
