@@ -24,6 +24,7 @@ every_pass = pytest.mark.parametrize("pass_", PASSES)
 every_isa = pytest.mark.parametrize("isa", pyconv.available_isas())
 every_dtype = pytest.mark.parametrize("dtype", reference.DTYPES, ids=str)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses what Windows lacks")
 
 
 def noise(shape, dtype=np.float32, seed=0):

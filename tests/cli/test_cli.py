@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import reference
-from support import PASSES, run_python
+from support import PASSES, needs_posix, run_python
 
 import pyconv
 from pyconv._cli import main
@@ -158,7 +158,7 @@ def test_tune_stores_each_pass_and_memory_order(cli, suite):
         ("", "required"),
         ("verify", "required"),
         ("bench resnet5", "one of cliffs, corners"),
-        ("bench .", "directory"),
+        pytest.param("bench .", "directory", marks=needs_posix),
         ("bench --isa sse", "isa is 'sse'"),
         ("bench --dtype int8", "--dtype"),
         ("bench --threads 0", "--threads"),
@@ -190,10 +190,11 @@ SHOWN = r"\x1b]0;a\x07\x9b\u202e[/b]:smile:\n" + "\u5c42"
     ],
 )
 def test_a_rows_name_stays_text(cli, suite, arguments, status):
-    suite.write_text(suite.read_text().replace("uneven[b]", f'"{NAME}"'))
+    suite.write_text(suite.read_text().replace("uneven[b]", f'"{NAME}"'), "utf-8")
     assert SHOWN in cli(*arguments.split(), suite, status=status)
 
 
+@needs_posix
 def test_a_files_name_stays_text(cli, suite, monkeypatch):
     odd = suite.rename(suite.with_name("\x1b[2J\udcff[b]:smile:"))
     shown = r"\x1b[2J\udcff[b]:smile:"
@@ -222,7 +223,8 @@ def test_the_package_runs_as_a_module():
 
 
 def test_an_unbuilt_source_folder_is_explained(tmp_path):
-    shutil.copytree(pyconv.__path__[0], tmp_path / "pyconv", ignore=shutil.ignore_patterns("*.so"))
+    built = shutil.ignore_patterns("*.so", "*.pyd")
+    shutil.copytree(pyconv.__path__[0], tmp_path / "pyconv", ignore=built)
     # Without `site`, an editable install cannot supply the extension.
     command = [sys.executable, "-S", "-c", "import pyconv"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

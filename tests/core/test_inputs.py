@@ -192,6 +192,16 @@ def test_integer_operands_need_a_result_type(dtype):
     assert pyconv.conv([1, 2, 3], [1, 10], out=nans(2, dtype)).tolist() == [21, 32]
 
 
+def test_longdouble_is_float64_where_numpy_says_so():
+    x, w = np.longdouble([1, 2, 3]), np.longdouble([1, 10])
+    if x.dtype == np.float64:  # on Windows, and on Apple's Arm CPUs
+        assert pyconv.conv(x, w).tolist() == [21, 32]
+        assert pyconv.conv(x, w, out=nans(2, x.dtype)).tolist() == [21, 32]
+    else:
+        with pytest.raises(TypeError, match="x has dtype"):
+            pyconv.conv(x, w)
+
+
 def test_each_gradient_has_the_type_of_its_own_operands():
     x, w, dy = noise((1, 2, 5), np.float64), noise((3, 2, 2), np.float16), noise((1, 3, 4))
     dx, dw, db = pyconv.conv_backward(x, w, dy)

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import resource
 
 import numpy as np
 import pytest
@@ -155,6 +154,8 @@ def test_release_memory_gives_back_what_is_not_in_use():
 
 
 def cap_memory(spare):
+    import resource  # not on Windows
+
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     resource.setrlimit(resource.RLIMIT_AS, (process_status("VmSize") + spare, hard))
 

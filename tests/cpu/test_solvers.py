@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import mmap
+import os
 import re
 
 import numpy as np
@@ -49,13 +50,22 @@ def layers_of(kind, dtype=np.float32):
     return Layer(x, w, dtype, **geometry), Layer(x, w, dtype, f"N{space}C", **geometry)
 
 
+def forbid(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if os.name == "nt":
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0
+
+
 def guarded(array, *, at_end):
     """A copy that ends or starts at a page that may not be touched."""
     page = mmap.PAGESIZE
     inner = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for guard in (memory.ctypes.data, memory.ctypes.data + page + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+        forbid(guard)
     start = page + (inner - array.nbytes) * at_end
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

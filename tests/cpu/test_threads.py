@@ -20,6 +20,7 @@ from support import (
     assert_same_bits,
     in_new_process,
     needs_linux,
+    needs_posix,
     process_status,
     run_python,
 )
@@ -169,7 +170,7 @@ def use_children(method):
     assert_same_bits(layer.run("forward", threads=3), want)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_posix), "spawn"])
 def test_multiprocessing_after_threaded_use(method):
     in_new_process(use_children, method)
 
@@ -207,6 +208,7 @@ def fork_while_another_thread_computes(how):
             forking.clear()
 
 
+@needs_posix
 @pytest.mark.parametrize("how", ["function", "execute", "execute_thread"])
 def test_a_child_forked_in_the_middle_of_a_call(how):
     in_new_process(fork_while_another_thread_computes, how)

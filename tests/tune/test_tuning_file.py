@@ -1,16 +1,16 @@
 import contextlib
 import json
 import os
-import pwd
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
 from pathlib import Path
 
 import pytest
 from stored.samples import RELEASED, TUNED
-from support import run_python
+from support import needs_posix, run_python
 from test_tuning import QUICK, plans
 
 import pyconv
@@ -26,7 +26,8 @@ KEY = next(iter(_ISAS["generic"]))
 ENTRY = "cpu", "isa", "problem"
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("tuning_path")]
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+IS_ROOT = os.name == "posix" and os.geteuid() == 0
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can act as other users")
 
 
 @pytest.fixture(autouse=True)
@@ -49,14 +50,14 @@ def test_a_write_keeps_all_that_it_does_not_know(tuning_path):
     contents["entries"]["A GPU"] = {"sm_90": {KEY: {"forward": "gemm:pixels=128"}}}
     write(tuning_path, json.dumps(contents))
     tuning_path.chmod(0o640)
-    before = used()
+    before, mode = used(), tuning_path.stat().st_mode
     assert [before[pass_] == default[pass_] for pass_ in default] == [False, True, False]
 
     winner = pyconv.tune(PROBLEM, "backward_weight", isa="generic", **QUICK)
     assert used() == before | winner
     contents["entries"][tuning_file.cpu_model()] = {"generic": {KEY: winner}}
     assert json.loads(tuning_path.read_text()) == contents
-    assert tuning_path.stat().st_mode & 0o777 == 0o640
+    assert tuning_path.stat().st_mode == mode
 
 
 @pytest.mark.parametrize("other", [{"model": "Other"}, {"family": 99}, {"model_number": 999}])
@@ -114,12 +115,13 @@ def test_a_read_only_file_is_used_and_left_alone(tuning_path):
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
     monkeypatch.setenv("PYCONV_TUNING_FILE", "~/plans.json")
     assert tuning_file.store(*ENTRY, "forward", "config")
     assert (tmp_path / "plans.json").exists()
 
 
+@needs_posix
 @pytest.mark.parametrize("named", ["", "~/plans.json"])
 def test_a_user_without_a_home_gets_default_plans(tmp_path, monkeypatch, capsys, named):
     default = used()
@@ -127,7 +129,7 @@ def test_a_user_without_a_home_gets_default_plans(tmp_path, monkeypatch, capsys,
     monkeypatch.setenv("PYCONV_TUNING_FILE", named)
     for variable in "HOME", "XDG_CACHE_HOME":
         monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     assert used() == default
     with pytest.warns(RuntimeWarning, match="no home folder"):
         assert list(pyconv.tune(PROBLEM, "forward", **QUICK)) == ["forward"]
@@ -196,7 +198,15 @@ def test_a_failed_write_leaves_the_old_file_whole(tuning_path, monkeypatch):
     with pytest.warns(RuntimeWarning, match="cannot be written"):
         pyconv.tune(PROBLEM, "forward", **QUICK)
     assert tuning_path.read_text() == SAMPLE
-    assert {path.suffix for path in tuning_path.parent.iterdir()} == {".json", ".lock"}
+    assert {path.suffix for path in tuning_path.parent.iterdir()} - {".lock"} == {".json"}
+
+
+def test_a_reader_does_not_stop_a_write(tuning_path):
+    write(tuning_path, SAMPLE)
+    with tuning_path.open() as reader:
+        threading.Timer(0.1, reader.close).start()
+        assert tuning_file.store(*ENTRY, "forward", "config")
+    assert tuning_file.lookup(*ENTRY) == {"forward": "config"}
 
 
 def test_processes_that_write_at_once_lose_nothing(tuning_path):
