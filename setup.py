@@ -2,8 +2,11 @@
 
 import configparser
 import os
+import platform
 import shlex
 import subprocess
+import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +18,21 @@ from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("csrc/kernels/targets")
 INCLUDES = ["include", "csrc"]
+# The C library knows nothing of Python, so one set of objects serves every version.
+OBJECTS = Path("build/objects", sysconfig.get_platform())
+
+
+def choose_compiler() -> None:
+    """Defaults for the variables that setuptools reads."""
+    if sys.platform == "win32" and "CC" not in os.environ:
+        # MSVC has no vector extensions, and GCC misaligns AVX's spills. This is Clang on mingw-w64.
+        import ziglang
+
+        zig = Path(ziglang.__file__).with_name("zig.exe").as_posix()
+        os.environ["CC"] = f'"{zig}" cc -target x86_64-windows-gnu'
+    elif sys.platform == "darwin":
+        # A universal Python would compile for two CPUs at once, and no ISA's flags suit both.
+        os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 
 
 def read_flags() -> dict[str, list[str]]:
@@ -32,7 +50,7 @@ def is_current(target: Path, command: list[str]) -> bool:
     """Whether this command made `target`, after the last change to anything that it includes."""
     try:
         made = target.stat().st_mtime
-        inputs = shlex.split(target.with_suffix(".d").read_text().replace("\\\n", " "))[1:]
+        inputs = target.with_suffix(".d").read_text().replace("\\\n", " ").split()[1:]
         same_command = target.with_suffix(".command").read_text() == shlex.join(command)
         return same_command and all(os.stat(name).st_mtime <= made for name in inputs)
     except FileNotFoundError:
@@ -40,15 +58,27 @@ def is_current(target: Path, command: list[str]) -> bool:
 
 
 class BuildKernels(build_ext):
+    def initialize_options(self) -> None:
+        super().initialize_options()
+        if sys.platform == "win32":
+            self.compiler = "mingw32"
+
+    def cc(self) -> list[str]:
+        """With the user's flags, but not Python's: its -fwrapv slows inner loops."""
+        given = " ".join(os.environ.get(name, "") for name in ("ARCHFLAGS", "CPPFLAGS", "CFLAGS"))
+        return [*self.compiler.linker_exe, *shlex.split(given)]
+
     def accepts(self, flags: list[str]) -> bool:
+        """Clang may only warn of a flag for another CPU."""
         with tempfile.TemporaryDirectory() as folder:
-            command = [*self.compiler.linker_exe, *flags, "-xc", "-", "-o", f"{folder}/probe"]
-            program = b"int main(void) { return 0; }"
-            return subprocess.run(command, input=program, capture_output=True).returncode == 0
+            probe = Path(folder, "probe.c")
+            probe.write_text("int main(void) { return 0; }\n")
+            command = [*self.cc(), *flags, "-c", str(probe), "-o", str(probe.with_suffix(".o"))]
+            return subprocess.run([*command, "-Werror"], capture_output=True).returncode == 0
 
     def compile(self, source: Path, flags: list[str]) -> str:
-        target = Path(self.build_temp, source).with_suffix(".o")
-        command = [*self.compiler.compiler_so, *flags, "-MMD", "-c", str(source), "-o", str(target)]
+        target = (OBJECTS / source).with_suffix(".o")
+        command = [*self.cc(), *flags, "-MMD", "-c", str(source), "-o", str(target)]
         if self.force or not is_current(target, command):
             target.parent.mkdir(parents=True, exist_ok=True)
             subprocess.run(command, check=True)
@@ -58,9 +88,8 @@ class BuildKernels(build_ext):
     def build_extension(self, ext: Extension) -> None:
         flags = read_flags()
         isas = [isa for isa in flags["isas"] if self.accepts(flags[f"flags_{isa}"])]
-        # Python's own flags ask for debug information and for -fwrapv, which slows inner loops.
-        common = [*flags["flags"], "-O3", "-g0", "-fno-wrapv", *(f"-I{path}" for path in INCLUDES)]
-        common += [flag for flag in flags["optional"] if self.accepts(["-Werror", flag])]
+        common = [*flags["flags"], "-O3", "-g0", "-fPIC", *(f"-I{path}" for path in INCLUDES)]
+        common += [flag for flag in flags["optional"] if self.accepts([flag])]
         common += [f"-DBUILT_{part}" for part in isas]
         sources = {
             source: common + flags.get(f"flags_{isa}", [])
@@ -72,7 +101,8 @@ class BuildKernels(build_ext):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(self.compile, sources, sources.values()))
         ext.extra_objects = ext.depends = objects
-        ext.extra_link_args = flags["libraries_linux"]
+        if sys.platform == "linux":
+            ext.extra_link_args = flags["libraries_linux"]
         super().build_extension(ext)
 
 
@@ -81,7 +111,10 @@ extension = Extension(
     ["pyconv/_native/extension.pyx"],
     include_dirs=[*INCLUDES, "pyconv/_native/xla", numpy.get_include()],
     extra_compile_args=["-O2", "-g0"],
+    # Python 3.11's header defines this for MSVC alone, and without it takes sizes as 32 bits.
+    define_macros=[("MS_WIN64", "")] if sys.platform == "win32" else [],
 )
+choose_compiler()
 setup(
     ext_modules=cythonize([extension], build_dir="build/cython", language_level=3),
     cmdclass={"build_ext": BuildKernels},
