@@ -1,6 +1,7 @@
 """`pyconv.gpu.conv_gemm` beside two calls: bfloat16, NHWC, on the device, from a CUDA graph.
 
-The first call is `conv`, with bias and ReLU. The second is `torch.matmul`, or a pointwise `conv`.
+The two calls are `conv` and a pointwise `conv`, `conv` and `torch.matmul`, or cuDNN's convolution
+and `torch.matmul`. pyconv applies a bias and ReLU too; cuDNN is spared them.
 """
 
 import argparse
@@ -30,6 +31,7 @@ BLOCKS = {
     "resnet50.256at14": (256, 14, 3, 1, 1, 1024),
     "resnext50.256at28": (256, 28, 3, 1, 32, 512),
 }
+PAIRS = "conv, conv", "conv, matmul", "cuDNN, matmul"
 ROUNDS = 3
 
 
@@ -46,19 +48,27 @@ def measure(name: str, batch: int) -> dict[str, Any]:
         "activation": "relu",
     }
     conv = partial(pyconv.gpu.conv, x, w, bias, **options)
+    cudnn = partial(
+        torch.conv2d, x.movedim(-1, 1), w.movedim(-1, 1), None, stride, taps // 2, 1, groups
+    )
     calls = (
         partial(pyconv.gpu.conv_gemm, x, w, matrix, bias, **options),
-        lambda: conv() @ matrix,
         lambda: pyconv.gpu.conv(conv(), pointwise, **layouts),
+        lambda: conv() @ matrix,
+        lambda: cudnn().movedim(1, -1) @ matrix,
     )
-    got, want = calls[0]().float(), calls[1]().float()
+    got, want = calls[0]().float(), calls[2]().float()
     if not (got - want).norm() < 1e-2 * want.norm():
         raise SystemExit(f"the results of {name} differ")
     rounds = [[device_seconds([call]) for call in calls] for _ in range(ROUNDS)]
     ours, *others = (round(statistics.median(each) * 1e6, 1) for each in zip(*rounds, strict=True))
     cells = (f"{each:7.1f} {each / ours:5.2f}x" for each in others)
     print(f"{name:24} {ours:7.1f}", *cells, sep=" | ", flush=True)
-    return {"name": name, "conv_gemm_us": ours, "with_matmul_and_with_conv_us": others}
+    return {
+        "name": name,
+        "conv_gemm_us": ours,
+        "two_calls_us": dict(zip(PAIRS, others, strict=True)),
+    }
 
 
 def main() -> None:
@@ -68,8 +78,9 @@ def main() -> None:
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
+    torch.backends.cudnn.benchmark = True
     card = torch.cuda.get_device_name()
-    print(f"{card}: microseconds for conv_gemm, conv and matmul, and conv twice")
+    print(f"{card}: microseconds for conv_gemm", *PAIRS, sep=" | ")
     records = [measure(name, args.batch) for name in BLOCKS]
     if args.json:
         report = {"card": card, "torch": torch.__version__, "batch": args.batch, "blocks": records}

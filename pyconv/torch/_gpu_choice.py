@@ -23,6 +23,7 @@ _HAS_TRITON = importlib.util.find_spec("triton") is not None
 Rates = tuple[int, int, int]
 _NEVER: Rates = (0, 0, 0)
 _STEM: Rates = (40, 20, 8)
+MOST_GROUP_CHANNELS = 3  # inputs of a group, in any kind that has a rate
 _MAX_ROW = 32  # taps that the depthwise kernels keep in registers at once
 
 # What a layer must save. A step may be waiting for the host, so this is several times what the
@@ -59,7 +60,13 @@ def _rates(w: Ints, stride: Ints, groups: int, dtype: torch.dtype, channels_last
         return _NEVER
     if c == 1 and k == groups >= 32 and max(stride) <= 2 and kernel[-1] <= _MAX_ROW:
         return _depthwise_rates(kernel, stride, half, channels_last)
-    is_stem = groups == 1 and c == 3 and 32 <= k <= 128 and len(kernel) == 2 and max(stride) <= 4
+    is_stem = (
+        groups == 1
+        and c == MOST_GROUP_CHANNELS
+        and 32 <= k <= 128
+        and len(kernel) == 2
+        and max(stride) <= 4
+    )
     return _STEM if is_stem and half else _NEVER
 
 
@@ -104,16 +111,16 @@ def _has_room(x: Tensor, w: Tensor, stride: Sequence[int]) -> bool:
     return x.shape in sizes
 
 
-def least_sizes(w: Ints, stride: Ints, groups: int) -> tuple[float, float] | None:
-    """The elements of x under which `wins` takes no eager call, of any type or memory order,
-    without gradients and with them. None for a layer that it never takes."""
+def least_sizes(w: Ints, stride: Ints, groups: int) -> tuple[float, float]:
+    """The elements of x under which `wins` takes no eager call, of any type or memory order: with
+    gradients, and without."""
     kinds = itertools.product((torch.float16, torch.float32), (False, True))
     rates = [_rates(w, stride, groups, dtype, last) for dtype, last in kinds]
     if not any(map(any, rates)):
-        return None
+        return math.inf, math.inf
     products = math.prod(w) / (w[1] * groups * math.prod(stride))  # for each element of x
     least = _EAGER_MICROSECONDS * 1e9 / products
-    return least / max(each[0] for each in rates), least / max(map(sum, rates))
+    return least / max(map(sum, rates)), least / max(each[0] for each in rates)
 
 
 def wins(

@@ -9,12 +9,11 @@ from typing import Any
 
 from torch import Tensor, fx, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
-from torch.cuda import is_current_stream_capturing
 from torch.nn import functional as F
 
 from ._aten import for_each_axis
-from ._gpu_choice import least_sizes
-from ._private import has_forward_hooks, parameters_of
+from ._gpu_choice import MOST_GROUP_CHANNELS, least_sizes
+from ._private import PARAMETERS, has_forward_hooks, is_capturing
 from ._routing import CONVS, conv, conv_transpose
 
 
@@ -22,6 +21,9 @@ class Converted:
     _pyconv_algorithm = "auto"  # `convert` sets it on the instance
 
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is Tensor and not kwargs:
+            # The interpreter makes a call without stars in place, which is far quicker.
+            return super().__call__(args[0])  # type: ignore[misc]
         # torch.fx keeps torch.nn's modules whole, but traces through ours and so through their
         # hooks. One that makes the weight, as spectral_norm's does, would fail or leave a proxy.
         input = args[0] if args else kwargs.get("input")
@@ -40,29 +42,28 @@ class Converted:
 
 class _Conv(Converted):
     @functools.cached_property
-    def _pyconv_least_sizes(self: Any) -> tuple[float, float] | None:
-        w = self.weight.shape
-        return least_sizes(w, for_each_axis(self.stride, len(w) - 2), self.groups)
+    def _pyconv_least_sizes(self: Any) -> tuple[float, float]:
+        w = self.out_channels, self.in_channels // self.groups, *self.kernel_size
+        return least_sizes(w, for_each_axis(self.stride, len(self.kernel_size)), self.groups)
 
     def forward(self: Any, input: Tensor) -> Tensor:
-        # A model that launches GPU kernels as fast as it can feels each microsecond here, and each
-        # question to a tensor takes about one. Going round Module.__getattr__ pays for the rest.
-        if type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
-            own = parameters_of(self)
+        # A model that launches GPU kernels as fast as it can finds the caches cold here, and each
+        # call costs it a microsecond or two. Going round Module.__getattr__ pays for the choice.
+        if type(input) is Tensor and input.is_cuda and self.padding_mode == "zeros":
+            own, groups = getattr(self, PARAMETERS, {}), self.groups
+            is_theirs = self.in_channels > MOST_GROUP_CHANNELS * groups
+            if not (is_theirs or is_dynamo_compiling()):
+                size, (training, inference) = input.numel(), self._pyconv_least_sizes
+                is_small = size < training or (size < inference and not is_grad_enabled())
+                is_theirs = is_small and not is_capturing()
             if (
-                "weight" in own
+                is_theirs
+                and "weight" in own
                 and "bias" in own
-                and self.padding_mode == "zeros"
                 and type(self)._conv_forward is _Conv._conv_forward
             ):
-                least = self._pyconv_least_sizes
-                if least is None or (
-                    input.numel() < least[is_grad_enabled()] and not is_current_stream_capturing()
-                ):
-                    theirs, w, bias = CONVS[len(self.kernel_size) - 1], own["weight"], own["bias"]
-                    return theirs(
-                        input, w, bias, self.stride, self.padding, self.dilation, self.groups
-                    )
+                theirs, w, bias = CONVS[len(self.kernel_size) - 1], own["weight"], own["bias"]
+                return theirs(input, w, bias, self.stride, self.padding, self.dilation, groups)
         y: Tensor = self._conv_forward(input, self.weight, self.bias)
         return y
 

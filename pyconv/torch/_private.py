@@ -84,6 +84,12 @@ CAN_DIFFERENTIATE = SingleLevelFunction is not object and _found(
     compiled_autograd_key,
 )
 
+# Without one of these, a converted layer takes a little longer to call PyTorch's GPU kernel.
+PARAMETERS = "_parameters"  # the attribute of a module that has its own, by name
+is_capturing = _find(
+    "torch._C:_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing
+)
+
 # Without this, autocast casts a weight at every use.
 version_of = _find("torch:Tensor._version.__get__")
 
@@ -113,11 +119,6 @@ def checkpoint_options(body: Any) -> dict[str, Any]:
     """The option of `checkpoint` that Dynamo moves from its call to its body."""
     context = body.meta.get("_checkpoint_context_fn")
     return {} if context is None else {"context_fn": context}
-
-
-def parameters_of(module: Any) -> Any:
-    """A module's own, by name; none where PyTorch does not tell."""
-    return getattr(module, "_parameters", ())
 
 
 def has_forward_hooks(module: Any) -> bool:

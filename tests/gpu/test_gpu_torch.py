@@ -91,9 +91,9 @@ def test_a_layer_knows_its_least_size(monkeypatch, training, c, k, taps, stride,
         with torch.set_grad_enabled(training):
             return any(_gpu_choice.wins(each, layer.weight, *settings) for each in inputs)
 
-    n = int(layer._pyconv_least_sizes[training] / (c * 64))
+    n = int(layer._pyconv_least_sizes[not training] / (c * 64))
     assert (is_ever_taken(n), is_ever_taken(n + 1)) == (False, True)
-    assert pyconv.torch.Conv2d(64, 64, taps)._pyconv_least_sizes is None
+    assert pyconv.torch.Conv2d(2, 64, taps)._pyconv_least_sizes == (torch.inf, torch.inf)
     assert not any("pyconv" in name for name in vars(pyconv.torch.revert(layer)))
 
 
@@ -102,6 +102,17 @@ def test_ever_new_sizes_go_back_to_pytorch(passes_run):
     for length in [*range(4, 12), 4]:
         _cuda.forward(random(1, 32, length), w, None, [1], [0], [1], False, [0], 32)
     assert len(passes_run) == _gpu_choice._MAX_SIZES + 1
+
+
+@real_gpu
+@pytest.mark.parametrize("groups", [1, 32])
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+def test_a_small_layer_is_pytorchs_and_follows_its_settings(groups, mode):
+    plain = torch.nn.Conv2d(32, 32, 3, padding="same", groups=groups, padding_mode=mode).to(DEVICE)
+    converted, x = pyconv.torch.convert(copy.deepcopy(plain)), random(2, 32, 9, 9)
+    assert torch.equal(converted(x), plain(x))
+    converted.dilation = plain.dilation = 2
+    assert torch.equal(converted(x[0]), plain(x[0]))
 
 
 @real_gpu
