@@ -133,18 +133,45 @@ typedef struct patch {
 
 enum { RUN_SUMS = 7, MOST_RUNS = 4, CORRELATION_SUMS = 14 }; /* the register tiles' limits */
 enum { MAX_CORRELATION_STEP = 2, CORRELATION_SLACK = RUN_SUMS * MAX_CORRELATION_STEP };
+enum { SLIDING_TAPS = 3 };
+
+/* Which lanes of A a lane of C takes. */
+typedef enum lane_source { OWN_LANES, PERMUTED_LANES, BROADCAST_LANE } lane_source;
+
+static inline lane_source source_of(const lane_groups *g) {
+  return !g ? OWN_LANES : g->broadcast ? BROADCAST_LANE : PERMUTED_LANES;
+}
+
+/* The most sums of a tile that slides, given the table's. An index takes a register. */
+static inline int sliding_sums(int room, lane_source source) {
+  return room - (source == PERMUTED_LANES && room < CORRELATION_SUMS);
+}
+
+/* Only tiles that multiply from memory can be fuller. */
+static inline int most_sums(int room, lane_source source) {
+  return source == OWN_LANES ? CORRELATION_SUMS : sliding_sums(room, source);
+}
+
+/* A register tile is some runs of adjacent pixels of C. */
+typedef struct run_tile {
+  int runs, width;
+} run_tile;
 
 /* Each channel's plane of A correlated with its plane of B. For both axes at once,
  *
  *   C[i] (+)= sum over p, row by row, of A[i * c_step + p * b_step - padding] * B[p]
  *
  * with zeros around A. That is a depthwise layer where B is the filter, and its gradient where C
- * is. */
+ * is. With groups, the filter has a plane for each input. */
 typedef struct correlation {
   patch a, b, c;
   int64_t channels;
   int64_t c_step[2], b_step[2]; /* c_step[1] is at most MAX_CORRELATION_STEP */
   int64_t padding[2];           /* A ends within what C and B span */
+  /* Optional. A group has as many outputs as inputs, and fills a vector or divides its halves. */
+  const lane_groups *groups;
+  int64_t b_input, c_input; /* from one input's plane to the next; 0 but for the filter */
+  run_tile tile;
   bool add;
   const register_epilogue *epilogue; /* optional, where C is not added to */
   lookahead *ahead;                  /* optional */
@@ -153,16 +180,6 @@ typedef struct correlation {
 
 static inline int64_t correlation_span(const correlation *c, int axis) {
   return (c->c.size[axis] - 1) * c->c_step[axis] + (c->b.size[axis] - 1) * c->b_step[axis] + 1;
-}
-
-/* How the kernel cuts C's rows into runs, and those into register tiles. */
-typedef struct correlation_runs {
-  int64_t width, count, in_a_tile;
-} correlation_runs;
-
-static inline correlation_runs correlation_runs_of(const int64_t size[2]) {
-  const int64_t across = ceil_div(size[1], RUN_SUMS), width = ceil_div(size[1], across);
-  return (correlation_runs){width, size[0] * across, min64(CORRELATION_SUMS / width, MOST_RUNS)};
 }
 
 /* ---- Winograd ----------------------------------------------------------- */
@@ -253,6 +270,7 @@ typedef struct move_kernels {
 typedef struct vector_kernels {
   int lanes;
   int depthwise_rows; /* tallest register tile of `depthwise` */
+  int sliding_sums;   /* of `correlate` */
   const gemm_kernels *gemm;
   /* `scalar` takes B_t[p] as one number, and A in whole vectors without a window. */
   void (*depthwise)(const lane_product *, bool scalar);

@@ -16,6 +16,7 @@
            .short_amx_share = 0.5},                                                                \
   .depthwise = {.load_share = 0.3,                                                                 \
                 .permuted_load_share = 0.45,                                                       \
+                .masked_load_share = 1.8,                                                          \
                 .long_sum_chains = 3,                                                              \
                 .total = 2,                                                                        \
                 .total_vectors = 6,                                                                \
@@ -24,7 +25,10 @@
                 .row_factor = 0.9,                                                                 \
                 .lines_factor = 0.8,                                                               \
                 .broadcast_lines_factor = 0.65,                                                    \
+                .plane_row = 1,                                                                    \
+                .permute_share = 0.8,                                                              \
                 .plane_move = 11,                                                                  \
+                .far_plane_factor = 1.6,                                                           \
                 .plane_factor = 0.6,                                                               \
                 .roomy_plane_factor = 0.8,                                                         \
                 .unshared_factor = 1.3,                                                            \
@@ -60,6 +64,8 @@
                .vector = 10,                                                                       \
                .point = 6,                                                                         \
                .spilled_point = 8,                                                                 \
+               .screened_pixel = 8,                                                                \
+               .screened_tile = 120,                                                               \
                .filter_factor = 0.55,                                                              \
                .gradient_factor = 0.8,                                                             \
                .strided_factor = 1.45,                                                             \

@@ -36,12 +36,16 @@ typedef struct core_costs {
   } gemm;
   struct { /* [G] */
     double load_share, permuted_load_share;
+    double masked_load_share;          /* permuted, where a mask takes an instruction of its own */
     double long_sum_chains;            /* independent sums that hide the latency */
     double total, total_vectors;       /* cycles and vector operations to sum a vector's lanes */
     double partial_store;              /* cycles for a part of a vector */
     double stencil_factor, row_factor; /* of the tap kernels */
     double lines_factor, broadcast_lines_factor; /* three lines of taps share each load of dy */
-    double plane_move; /* vector operations for a pixel that `correlate` packs or stores */
+    double plane_row;                            /* cycles around a row of B, in `correlate` */
+    double permute_share;                        /* of a permute there, beside the multiplies */
+    double plane_move;       /* vector operations for a pixel that `correlate` packs or stores */
+    double far_plane_factor; /* nothing hides its wait for memory */
     /* Of `correlate`, as the other kernels' estimates run low: most of all where they have
      * 16 registers and read a tensor in place. */
     double plane_factor, roomy_plane_factor;
@@ -74,6 +78,7 @@ typedef struct core_costs {
   struct {                       /* [G] */
     double tile, vector;         /* cycles around a tile's transform, and each vector of it */
     double point, spilled_point; /* vector operations for a point: in registers, or not */
+    double screened_pixel, screened_tile;  /* cycles */
     double filter_factor, gradient_factor; /* of their transforms, over the source's */
     double strided_factor; /* four times the pixels are screened, and V is four times as large */
     double in_place_share; /* of a copy, for the first reading of a tensor in place */

@@ -74,7 +74,9 @@ double depthwise_cycles(const job *j, unsigned how, call_size size) {
   const core_costs *c = costs();
   const double latency =
       depth * c->core.latency / (how & LONG_SUMS ? c->depthwise.long_sum_chains : 1);
-  const double share = how & PERMUTED ? c->depthwise.permuted_load_share : c->depthwise.load_share;
+  const double share = !(how & PERMUTED)               ? c->depthwise.load_share
+                       : is_wide(j) || how & LONG_SUMS ? c->depthwise.permuted_load_share
+                                                       : c->depthwise.masked_load_share;
   const double entry =
       fmax((fmax(rows * depth, loads) + share * loads) * unit, latency) + c->gemm.entry;
   return c->gemm.call + tiles * (double)ceil_div(size.n, j->vectors->lanes) *

@@ -318,16 +318,35 @@ static int value_in(const patch *p, const operand *o, int64_t row, int64_t colum
   return o->values[(row * p->stride[0] + column * p->stride[1]) / o->size + channel];
 }
 
+/* As many outputs as inputs; one input is no group. */
+static lane_groups square_groups(int lanes) {
+  const int inputs =
+      one_in(3) ? (int)between(lanes / 2 + 1, lanes) : (int)min64(PICK(1, 1, 2, 4), lanes);
+  lane_groups g = {inputs, lanes / inputs * inputs, 2 * inputs > lanes, {0}};
+  for (int j = 0; j < g.outputs_per_vector; j++) g.index[j] = j / inputs * inputs;
+  return g;
+}
+
+/* The filter, which is B or C, has its inputs' planes side by side in each pixel. */
 static void correlation_case(const vector_kernels *vectors, int64_t rows, int64_t columns) {
   const pyconv_dtype type = vectors->gemm->type;
-  const int64_t size = size_of(type), n = PICK(between(1, 2 * vectors->lanes), vectors->lanes);
+  const lane_groups groups = square_groups(vectors->lanes);
+  const int64_t size = size_of(type), inputs = groups.inputs,
+                n = round_up(PICK(between(1, 2 * vectors->lanes), vectors->lanes), inputs),
+                in_b = one_in(2) ? inputs : 1, in_c = inputs / in_b;
   operand a, b, c;
-  correlation call = {.b = patch_of(type, between(1, 3), between(1, 4), n, &b),
-                      .c = patch_of(type, rows, columns, n, &c),
+  correlation call = {.b = patch_of(type, between(1, 3), PICK(3, between(1, 7)), in_b * n, &b),
+                      .c = patch_of(type, rows, columns, in_c * n, &c),
                       .channels = n,
                       .c_step = {between(1, 3), between(1, MAX_CORRELATION_STEP)},
-                      .b_step = {between(1, 3), between(1, 3)},
+                      .b_step = {between(1, 3), PICK(1, 1, 2, 3)},
+                      .groups = inputs > 1 ? &groups : NULL,
+                      .b_input = in_b > 1 ? n * size : 0,
+                      .c_input = in_c > 1 ? n * size : 0,
+                      .tile.width = (int)between(1, RUN_SUMS),
                       .add = one_in(3)};
+  const int most = most_sums(vectors->sliding_sums, source_of(call.groups));
+  call.tile.runs = (int)between(1, min64(most / call.tile.width, MOST_RUNS));
   int64_t extent[2];
   for (int i = 0; i < 2; i++) {
     const int64_t span = correlation_span(&call, i);
@@ -335,19 +354,22 @@ static void correlation_case(const vector_kernels *vectors, int64_t rows, int64_
     extent[i] = max64(span - call.padding[i] - between(0, 3), 0);
   }
   call.a = patch_of(type, extent[0], extent[1], n, &a);
-  const int64_t pixels =
-      correlation_span(&call, 0) * correlation_span(&call, 1) + call.b.size[0] * call.b.size[1];
+  const int64_t pixels = correlation_span(&call, 0) * correlation_span(&call, 1) +
+                         in_b * call.b.size[0] * call.b.size[1];
   call.buffer = guarded((pixels + CORRELATION_SLACK) * vectors->lanes * size, NAN_BYTE);
   vectors->correlate(&call);
   int64_t wrong = 0;
-  for (int64_t i = 0; i < rows * columns * n; i++) {
-    const int64_t row = i / n / columns, column = i / n % columns, channel = i % n;
+  for (int64_t i = 0; i < rows * columns * in_c * n; i++) {
+    const int64_t row = i / (in_c * n) / columns, column = i / (in_c * n) % columns,
+                  channel = i % (in_c * n), output = channel % n;
     int sum = call.add * value_in(&call.c, &c, row, column, channel);
-    for (int64_t p = 0; p < call.b.size[0]; p++) {
-      for (int64_t q = 0; q < call.b.size[1]; q++)
-        sum += value_in(&call.b, &b, p, q, channel) *
-               value_in(&call.a, &a, row * call.c_step[0] + p * call.b_step[0] - call.padding[0],
-                        column * call.c_step[1] + q * call.b_step[1] - call.padding[1], channel);
+    for (int64_t term = 0; term < in_b * call.b.size[0] * call.b.size[1]; term++) {
+      const int64_t input = term % in_b, p = term / in_b / call.b.size[1],
+                    q = term / in_b % call.b.size[1];
+      sum += value_in(&call.b, &b, p, q, input * n + output) *
+             value_in(&call.a, &a, row * call.c_step[0] + p * call.b_step[0] - call.padding[0],
+                      column * call.c_step[1] + q * call.b_step[1] - call.padding[1],
+                      output / inputs * inputs + input + channel / n);
     }
     wrong += sum != get(type, c.memory + row * call.c.stride[0] + column * call.c.stride[1] +
                                   channel * size);
@@ -366,7 +388,7 @@ void test_depthwise(const char *name, const vector_kernels *vectors) {
   for (int64_t shape = 0; shape < 5 * 16; shape++) {
     begin_case(seed++);
     describe("%s correlation, shape %" PRId64, name, shape);
-    for (int turn = 0; turn < 3; turn++) correlation_case(vectors, shape % 5 + 1, shape / 5 + 1);
+    for (int turn = 0; turn < 12; turn++) correlation_case(vectors, shape % 5 + 1, shape / 5 + 1);
   }
   for (depthwise_kind kind = VECTOR; kind < DEPTHWISE_KINDS; kind++) {
     const bool takes_groups = kind == VECTOR || kind == LONG;

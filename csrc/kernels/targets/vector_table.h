@@ -17,6 +17,7 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
 #define VECTOR_KERNELS                                                                             \
   {.lanes = LANES,                                                                                 \
    .depthwise_rows = DEPTHWISE_ROWS,                                                               \
+   .sliding_sums = SLIDING_SUMS,                                                                   \
    .gemm = &real_gemm,                                                                             \
    .depthwise = depthwise,                                                                         \
    .stencil = stencil,                                                                             \

@@ -31,6 +31,10 @@ INLINE vec vec_permute(vec v, lane_index index) {
   return _mm256_permutevar8x32_ps(v, (__m256i)index);
 }
 
+/* On AMD cores a shuffle of bytes is the only one by an index that leaves a multiplier free. */
+#define near_index(lane) ((lane) * 0x04040404 + 0x03020100)
+#define vec_permute_near(v, index) ((vec)_mm256_shuffle_epi8((__m256i)(v), (__m256i)(index)))
+
 /* a0 a2 b0 b2 a4 a6 b4 b6, and then the middle quarters change places. */
 INLINE vec vec_evens(vec a, vec b) {
   return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);

@@ -8,7 +8,10 @@
 const char *planewise_obstacle(const job *j) {
   enum { MAX_DILATION = 8 };
   const tap_axis *h = &j->axes[AXIS_H], *w = &j->axes[AXIS_W];
-  if (!is_depthwise(j) || j->groups == 1) return "the layer is not depthwise";
+  if (lanewise_obstacle(j)) return lanewise_obstacle(j);
+  if (j->groups == 1 || j->inputs != j->outputs ||
+      (!is_depthwise(j) && !is_broadcast(j) && j->vectors->lanes / 2 % j->inputs))
+    return "the layer is not depthwise, nor are its groups square and even in a vector";
   if (j->kind == JOB_TAPS && j->axes[AXIS_D].taps > 1) return "the kernel has depth";
   if ((j->kind == JOB_TAPS ? w->step : w->dilation) > MAX_CORRELATION_STEP ||
       max64(max64(h->dilation, w->dilation), max64(h->step, w->step)) > MAX_DILATION ||
@@ -50,6 +53,48 @@ void clip_plane(const job *j, const packed_input *input, int axis, int64_t first
   call->a.data += call->padding[i] * call->a.stride[i];
 }
 
+static lane_source source_for(const job *j) {
+  return is_depthwise(j) ? OWN_LANES : is_broadcast(j) ? BROADCAST_LANE : PERMUTED_LANES;
+}
+
+/* For one row of B and one input. */
+static double tile_row_cycles(const job *j, const correlation *call, double runs, int width) {
+  const core_costs *c = costs();
+  const lane_source source = source_for(j);
+  const bool slides =
+      call->b_step[1] == 1 && ceil(runs) * width <= sliding_sums(j->vectors->sliding_sums, source);
+  const int64_t taps = call->b.size[1], slid = slides ? taps / SLIDING_TAPS : 0,
+                single = taps - slid * SLIDING_TAPS;
+  const double loads =
+      runs * (double)(slid * ((width - 1) * call->c_step[1] + SLIDING_TAPS) + single * width);
+  const double multiplies = runs * width * (double)taps, unit = vector_cycles(j);
+  const double permutes = source == PERMUTED_LANES ? c->depthwise.permute_share * loads : 0;
+  return fmax(fmax(multiplies + permutes, loads + (double)taps) * unit,
+              (double)taps * c->core.latency) +
+         c->depthwise.plane_row;
+}
+
+/* Of all tiles of a plane, for one row of B and one input. */
+static double tiles_cycles(const job *j, const correlation *call, run_tile tile) {
+  const int64_t runs = call->c.size[0] * ceil_div(call->c.size[1], tile.width),
+                tiles = ceil_div(runs, tile.runs);
+  return (double)tiles * tile_row_cycles(j, call, (double)runs / (double)tiles, tile.width);
+}
+
+run_tile best_run_tile(const job *j, const correlation *call) {
+  const int most = most_sums(j->vectors->sliding_sums, source_for(j));
+  const int64_t columns = max64(call->c.size[1], 1);
+  run_tile best = {0};
+  double least = INFINITY;
+  for (int width = (int)min64(min64(RUN_SUMS, most), columns); width >= min64(3, columns);
+       width--) {
+    const run_tile tile = {(int)min64(most / width, MOST_RUNS), width};
+    const double cycles = tiles_cycles(j, call, tile);
+    if (cycles < least) best = tile, least = cycles;
+  }
+  return best;
+}
+
 correlation largest_correlation(const job *j, const int64_t block[4], const int64_t taps[4],
                                 int64_t channels) {
   correlation call = {.channels = channels};
@@ -63,26 +108,30 @@ correlation largest_correlation(const job *j, const int64_t block[4], const int6
     call.b_step[i] = of_filter ? a->step : spacing;
     call.a.size[i] = min64(correlation_span(&call, i), a->source);
   }
+  call.tile = best_run_tile(j, &call);
   return call;
 }
 
 int64_t correlation_buffer_bytes(const job *j, const correlation *call) {
   return (correlation_span(call, 0) * correlation_span(call, 1) + CORRELATION_SLACK +
-          call->b.size[0] * call->b.size[1]) *
+          call->b.size[0] * call->b.size[1] * (j->kind == JOB_TAPS ? j->inputs : 1)) *
          j->vectors->lanes * size_of(j->sum_type);
 }
 
 double correlation_cycles(const job *j, const correlation *call) {
   const core_costs *c = costs();
-  const correlation_runs runs = correlation_runs_of(call->c.size);
-  const double tiles = (double)ceil_div(runs.count, runs.in_a_tile), unit = vector_cycles(j),
-               sums = (double)(runs.count * runs.width) / tiles;
-  const double steps = (double)(call->b.size[0] * call->b.size[1]) * inside_share(&j->axes[AXIS_H]);
-  const double moved = (double)(call->a.size[0] * call->a.size[1]) + tiles * sums;
-  const double plane = tiles * (steps * fmax((sums + 1) * unit, c->core.latency) + c->gemm.call) +
-                       c->depthwise.plane_move * moved * unit;
-  const double factor = j->vectors->depthwise_rows <= 10 && !is_copied(j)
-                            ? c->depthwise.plane_factor
-                            : c->depthwise.roomy_plane_factor;
-  return c->gemm.call + factor * (double)ceil_div(call->channels, j->vectors->lanes) * plane;
+  const int64_t runs = call->c.size[0] * ceil_div(call->c.size[1], call->tile.width),
+                filters = j->kind == JOB_TAPS ? 1 : j->inputs;
+  const double rows = (double)(call->b.size[0] * j->inputs) * inside_share(&j->axes[AXIS_H]);
+  const double moved =
+      (double)(call->a.size[0] * call->a.size[1] + filters * runs * call->tile.width);
+  const double distance =
+      tensor_bytes(j) > L3_SHARE && !is_copied(j) ? c->depthwise.far_plane_factor : 1;
+  const double plane = rows * tiles_cycles(j, call, call->tile) +
+                       (double)(filters * ceil_div(runs, call->tile.runs)) * c->gemm.call +
+                       c->depthwise.plane_move * moved * distance * vector_cycles(j);
+  const bool is_cramped = j->vectors->sliding_sums < CORRELATION_SUMS && !is_copied(j);
+  const double factor = is_cramped ? c->depthwise.plane_factor : c->depthwise.roomy_plane_factor;
+  return c->gemm.call +
+         factor * (double)ceil_div(call->channels, lane_groups_of(j).outputs_per_vector) * plane;
 }

@@ -15,6 +15,9 @@ int64_t plane_width(const job *j, int64_t pixels);
 void clip_plane(const job *j, const packed_input *input, int axis, int64_t first,
                 correlation *call);
 
+/* The fastest for a call's sizes. It changes no bit. */
+run_tile best_run_tile(const job *j, const correlation *call);
+
 /* A call for the largest block and chunk, with no data. In the gradient, C is the filter. */
 correlation largest_correlation(const job *j, const int64_t block[4], const int64_t taps[4],
                                 int64_t channels);

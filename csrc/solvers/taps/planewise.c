@@ -1,6 +1,7 @@
-/* Depthwise convolution on whole planes of a block, which the kernel packs one vector of channels
- * at a time. For filters with enough taps to repay that. */
+/* Depthwise convolution, or that of small groups, on whole planes of a block, which the kernel
+ * packs one vector of channels at a time. For filters with enough taps or inputs to repay that. */
 #include "runs.h"
+#include "solvers/shared/lanes.h"
 #include "solvers/shared/planes.h"
 
 enum { PIXELS, WIDTH, COLUMNS };
@@ -8,7 +9,10 @@ enum { PIXELS, WIDTH, COLUMNS };
 static void multiply_planewise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
   tap_runs runs = tap_runs_of(w, work, AXIS_H);
+  const lane_groups groups = lane_groups_of(j);
   correlation all = {.channels = work->outputs.count,
+                     .groups = is_depthwise(j) ? NULL : &groups,
+                     .b_input = work->weights.stride[AXIS_INPUTS],
                      .add = work->add,
                      .epilogue = work->epilogue,
                      .ahead = &w->ahead,
@@ -23,6 +27,7 @@ static void multiply_planewise(worker *w, const tap_work *work) {
     all.b.size[i] = taps->count ? merge_taps(&runs, axis) : 1;
     all.b.stride[i] = taps->period * work->weights.stride[axis];
   }
+  all.tile = best_run_tile(j, &all);
   while (next_run(&runs)) {
     correlation call = all;
     call.c.data = runs.target;
@@ -64,17 +69,18 @@ static const char *prepare_planewise(plan *p) {
                                     .cycles = planewise_cycles,
                                     .buffer_bytes = buffer_bytes};
   const int *value = p->config.value;
-  return tap_prepare((tap_plan *)p,
-                     &(tap_settings){.method = &method,
-                                     .gemm = p->job.vectors->gemm,
-                                     .panel = round_up(min64(value[COLUMNS], p->job.groups),
-                                                       p->job.vectors->lanes),
-                                     .pixels = value[PIXELS],
-                                     .width = value[WIDTH],
-                                     .columns = value[COLUMNS],
-                                     .depth = MAX_TERMS,
-                                     .pads_itself = true,
-                                     .demand = DENSE_ONLY});
+  return tap_prepare(
+      (tap_plan *)p,
+      &(tap_settings){.method = &method,
+                      .gemm = p->job.vectors->gemm,
+                      .panel = round_up(min64(value[COLUMNS], p->job.groups * p->job.outputs),
+                                        lane_groups_of(&p->job).outputs_per_vector),
+                      .pixels = value[PIXELS],
+                      .width = value[WIDTH],
+                      .columns = value[COLUMNS],
+                      .depth = MAX_TERMS,
+                      .pads_itself = true,
+                      .demand = DENSE_ONLY});
 }
 
 const solver planewise_taps = {"planewise",

@@ -1,5 +1,7 @@
-/* The depthwise weight gradient as the correlation of a block's planes of x with those of dy. */
+/* The weight gradient of a depthwise layer, or of small groups, as the correlation of a block's
+ * planes of x with those of dy. */
 #include "pixel_blocks.h"
+#include "solvers/shared/lanes.h"
 #include "solvers/shared/planes.h"
 
 enum { PIXELS, WIDTH, COLUMNS, SPLITS };
@@ -19,6 +21,8 @@ static void accumulate(worker *w, const weight_work *work) {
   if (!reads_source_in_place(p, &w->operands->source, &part, &x)) x = pack_source(w, &part, false);
   const view dy = gradient_lines(w, &part, has_lanes(j, &w->operands->target));
   correlation all = largest_correlation(j, block->count, taps->count, work->outputs.count);
+  const lane_groups groups = lane_groups_of(j);
+  if (!is_depthwise(j)) all.groups = &groups, all.c_input = work->sums.stride[AXIS_INPUTS];
   all.a.data = x.pixels.data, all.ahead = &w->ahead, all.buffer = w->scratch + p->kernel_at;
   for (int i = 0, axis = AXIS_H; i < 2; i++, axis++) {
     const tap_axis *a = &j->axes[axis];
@@ -71,6 +75,12 @@ static void reserve_scratch(weight_plan *nest) {
       reserve(&nest->base.thread_bytes, correlation_buffer_bytes(&nest->base.job, &call));
 }
 
+/* Whole vectors of groups, and where they are full, whole cache lines. */
+static int64_t plane_unit(const job *j) {
+  const int64_t channels = lane_groups_of(j).outputs_per_vector;
+  return channels == j->vectors->lanes ? CACHE_LINE / size_of(j->sum_type) : channels;
+}
+
 static const char *propose_planewise(const job *j, proposals *list) {
   if (planewise_obstacle(j)) return planewise_obstacle(j);
   const int64_t pixels = min64(plane_pixels(j), MAX_TERMS);
@@ -84,10 +94,10 @@ static const char *prepare_planewise(plan *base) {
   pixel_plan *p = (pixel_plan *)base;
   weight_settings *cut = &p->nest.cut;
   const int *value = base->config.value;
-  cut->method = &method, cut->column_unit = CACHE_LINE / size_of(base->job.sum_type);
+  cut->method = &method, cut->column_unit = plane_unit(&base->job);
   p->layout = (input_layout){
       .type = base->job.sum_type, .run_axis = AXIS_W, .pads_itself = true, .demand = DENSE_ONLY};
-  cut_filter(p, true, 1, value[COLUMNS]);
+  cut_filter(p, true, base->job.inputs, value[COLUMNS]);
   cut_pixels(p, value[PIXELS], value[WIDTH], 1);
   cut->visits = cut->blocks.size[AXIS_N] * cut->blocks.size[AXIS_D];
   return pixel_prepare(p, SPLITS);

@@ -1,0 +1,177 @@
+/* The register tiles of `correlate`: a few runs of adjacent sums, over a packed plane of A.
+ * Include a vector header first.
+ *
+ * A tile that leaves room for SLIDING_TAPS vectors of B slides them along each run, as in steps.h,
+ * but with every offset a constant. A fuller one multiplies from memory, a tap at a time. Both sum
+ * in the same order: by rows of B, by a group's inputs, and by columns. */
+#pragma once
+
+#include "kernels/shared/heights.h"
+#include "kernels/shared/register_epilogue.h"
+
+#ifndef vec_permute_near
+#define near_index(lane) (lane)
+#define vec_permute_near vec_permute
+#endif
+
+#if REGISTERS == 32
+#define SLIDING_SUMS CORRELATION_SUMS
+#else
+#define SLIDING_SUMS (REGISTERS - SLIDING_TAPS - 1)
+#endif
+
+/* One vector of channels of a call. */
+typedef struct plane {
+  const correlation *call;
+  int64_t a_row; /* in the buffer */
+  patch b;
+  int64_t b_input;
+  int first_input, inputs; /* of a group, which one sum takes */
+  lane_index index;        /* of the first input, where lanes are permuted */
+  char *c;
+  int64_t done; /* bytes of the channels before it */
+  int lanes;
+  bool plain; /* whole vectors, which are stored as they are */
+} plane;
+
+/* One register tile. */
+typedef struct plane_tile {
+  const char *a[MOST_RUNS];
+  char *c[MOST_RUNS];
+  int kept[MOST_RUNS]; /* the last run of a row may be short */
+  int64_t first, end;  /* the rows of B for which any run sees more than padding */
+  bool plain;
+} plane_tile;
+
+static __attribute__((noinline)) void put_runs(const plane *p, const plane_tile *t, const vec *sums,
+                                               int runs, int width) {
+  const correlation *call = p->call;
+  const int64_t pitch = call->c.stride[1];
+  const int lanes = p->lanes;
+  const bool add = call->add, has_epilogue = call->epilogue;
+  const loaded_epilogue e =
+      has_epilogue ? load_epilogue(call->epilogue, p->done, lanes, false) : (loaded_epilogue){0};
+  for (int r = 0; r < runs; r++, sums += width) {
+    char *c = t->c[r];
+    for (int i = 0, kept = t->kept[r]; i < kept; i++, c += pitch)
+      put_reals(c, has_epilogue ? apply_in_registers(&e, sums[i], c, lanes) : sums[i], lanes, add);
+  }
+}
+
+/* What a tile is compiled for. */
+typedef struct plane_shape {
+  int runs, width, step;
+  lane_source source;
+} plane_shape;
+
+typedef struct plane_state {
+  vec sums[CORRELATION_SUMS];
+  const char *a[MOST_RUNS], *b;
+  int64_t b_step;
+  lane_index index;
+} plane_state;
+
+#define EACH_OF_RUNS(r, i)                                                                         \
+  UNROLLED for (int r = 0; r < shape.runs; r++) UNROLLED for (int i = 0; i < shape.width; i++)
+
+INLINE vec plane_load(const plane_state *s, plane_shape shape, const char *from) {
+  if (shape.source == BROADCAST_LANE) return vec_broadcast(from);
+  if (shape.source == PERMUTED_LANES) return vec_permute_near(vec_load(from), s->index);
+  return vec_load(from);
+}
+
+/* Multiplies the next `taps` columns of B. More than one must lie over adjacent pixels of A. */
+INLINE void plane_taps(plane_state *s, plane_shape shape, int taps, int64_t a_step) {
+  vec b[SLIDING_TAPS];
+  UNROLLED for (int j = 0; j < taps; j++, s->b += s->b_step) {
+    b[j] = vec_load(s->b);
+    IN_REGISTER(b[j]);
+  }
+  UNROLLED for (int r = 0; r < shape.runs; r++) {
+    UNROLLED for (int at = 0; at < (shape.width - 1) * shape.step + taps; at++) {
+      if (at % shape.step >= taps) continue;
+      const vec a = plane_load(s, shape, s->a[r] + at * VEC_BYTES);
+      UNROLLED for (int j = 0; j < taps; j++) {
+        if (at < j || (at - j) % shape.step || (at - j) / shape.step >= shape.width) continue;
+        vec *sum = &s->sums[r * shape.width + (at - j) / shape.step];
+        *sum = taps > 1 ? vec_accumulate(a, b[j], *sum) : vec_fma(a, b[j], *sum);
+      }
+    }
+    s->a[r] += a_step;
+    OPAQUE(s->a[r]);
+  }
+  OPAQUE(s->b);
+}
+
+/* The rows of B, each `slides` times SLIDING_TAPS columns and then `singles` more. */
+INLINE void plane_rows(plane_state *s, const plane *p, const plane_tile *t, plane_shape shape,
+                       int64_t slides, int64_t singles) {
+  const correlation *call = p->call;
+  const int64_t a_row = call->b_step[0] * p->a_row, a_step = call->b_step[1] * VEC_BYTES,
+                b_input = p->b_input, inputs = shape.source == OWN_LANES ? 1 : p->inputs;
+  for (int64_t row = t->first; row < t->end; row++) {
+    const char *b = p->b.data + row * p->b.stride[0];
+    int64_t a = row * a_row;
+    if (shape.source == BROADCAST_LANE) a += p->first_input * (int64_t)sizeof(real);
+    if (shape.source == PERMUTED_LANES) s->index = p->index;
+    ROLLED for (int64_t left = inputs; left; left--, b += b_input) {
+      UNROLLED for (int r = 0; r < shape.runs; r++) s->a[r] = t->a[r] + a;
+      s->b = b;
+      ROLLED for (int64_t i = slides; i; i--)
+          plane_taps(s, shape, SLIDING_TAPS, SLIDING_TAPS * VEC_BYTES);
+      ROLLED for (int64_t i = singles; i; i--) plane_taps(s, shape, 1, a_step);
+      if (shape.source == BROADCAST_LANE) a += (int64_t)sizeof(real);
+      if (shape.source == PERMUTED_LANES) s->index += near_index(1) - near_index(0);
+      OPAQUE(a);
+    }
+  }
+}
+
+INLINE void correlate_tile(const plane *p, const plane_tile *t, plane_shape shape) {
+  const correlation *call = p->call;
+  const int64_t columns = p->b.size[1];
+  plane_state s;
+  s.b_step = p->b.stride[1];
+  EACH_OF_RUNS(r, i) s.sums[r * shape.width + i] = vec_zero();
+  const bool slides =
+      shape.runs * shape.width <= sliding_sums(SLIDING_SUMS, shape.source) && call->b_step[1] == 1;
+  /* So short a loop is worth a copy without it. */
+  if (slides && shape.source != OWN_LANES && columns == SLIDING_TAPS)
+    plane_rows(&s, p, t, shape, 1, 0);
+  else
+    plane_rows(&s, p, t, shape, slides ? columns / SLIDING_TAPS : 0,
+               slides ? columns % SLIDING_TAPS : columns);
+  if (t->plain) {
+    const int64_t pitch = call->c.stride[1];
+    UNROLLED for (int r = 0; r < shape.runs; r++) {
+      char *c = t->c[r];
+      UNROLLED for (int i = 0; i < shape.width; i++, c += pitch)
+          vec_store(c, s.sums[r * shape.width + i]);
+    }
+    return;
+  }
+  vec copies[CORRELATION_SUMS];
+  EACH_OF_RUNS(r, i) copies[r * shape.width + i] = s.sums[r * shape.width + i];
+  put_runs(p, t, copies, shape.runs, shape.width);
+}
+
+#define DEFINE_CORRELATION(width, runs, source)                                                    \
+  static void correlate_tile_##runs##x##width##_##source(const plane *p, const plane_tile *t) {    \
+    if (runs * width > most_sums(SLIDING_SUMS, source)) __builtin_trap();                          \
+    if (p->call->c_step[1] == 1) correlate_tile(p, t, (plane_shape){runs, width, 1, source});      \
+    else correlate_tile(p, t, (plane_shape){runs, width, MAX_CORRELATION_STEP, source});           \
+  }
+#define NAME_CORRELATION(width, runs, source)                                                      \
+  [source][runs][width] = correlate_tile_##runs##x##width##_##source,
+#define EACH_SOURCE(X, ...)                                                                        \
+  X(__VA_ARGS__, OWN_LANES) X(__VA_ARGS__, PERMUTED_LANES) X(__VA_ARGS__, BROADCAST_LANE)
+#define DEFINE_CORRELATIONS(width, runs) EACH_SOURCE(DEFINE_CORRELATION, width, runs)
+#define NAME_CORRELATIONS(width, runs) EACH_SOURCE(NAME_CORRELATION, width, runs)
+#define CORRELATION_TILES(X) UP_TO(7, X, 1) UP_TO(7, X, 2) UP_TO(4, X, 3) UP_TO(3, X, 4)
+
+CORRELATION_TILES(DEFINE_CORRELATIONS)
+
+typedef void correlation_function(const plane *, const plane_tile *);
+
+static correlation_function *const correlation_tiles[][MOST_RUNS + 1][RUN_SUMS + 1] = {
+    CORRELATION_TILES(NAME_CORRELATIONS)};
