@@ -93,8 +93,10 @@ static double task_cycles(const winograd_plan *p) {
     range += c->winograd.revisited_share * far_cycles(revisited) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
                ranges = (double)j->outputs / (double)columns;
-  double cycles = blocks * ((double)j->groups * (source_cycles(j, t, j->inputs) + ranges * range) +
-                            output_cycles(j, block_pixels(t)));
+  double cycles =
+      blocks *
+      ((double)j->groups * (source_cycles(j, t, j->inputs) + screen_cycles(j, t) + ranges * range) +
+       output_cycles(j, block_pixels(t)));
   if (p->in_task) cycles += (double)t->blocks.total * filter_cycles(p);
   else if (filter_bytes(p) > l2 / 2)
     cycles += (b.count < 12 || filter_bytes(p) > 2 * NEAR_BYTES ? c->winograd.exposed_filter_share

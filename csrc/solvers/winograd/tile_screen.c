@@ -32,33 +32,48 @@ typedef struct screener {
   double scale;                          /* from leaked energy to the square of a safe peak */
   int64_t step[4];                       /* from tap to tap, among the magnitudes */
   int64_t spacing[4];                    /* from output to output, and from point to point */
+  int64_t centre;                        /* of a window, from its first pixel */
   const magnitude *tile;                 /* its first pixel */
   double energy[MAX_POINTS][MAX_POINTS]; /* of the tile, over all depth taps and pieces */
 } screener;
 
-/* Returns the largest. */
-static double sum_energies(screener *s) {
-  const tile_axis *down = &s->tiling->axes[AXIS_H], *across = &s->tiling->axes[AXIS_W];
-  double largest = 0;
+static double larger(double a, double b) { return a > b ? a : b; }
+
+/* The first pixel of the tile's n-th piece and depth tap. */
+static const magnitude *entry_in(const screener *s, int64_t entry) {
+  if (!entry) return s->tile;
+  int64_t first[4];
+  entry_taps(s->tiling, entry, first);
+  return s->tile + first[AXIS_D] * s->step[AXIS_D] + first[AXIS_H] * s->step[AXIS_H] +
+         first[AXIS_W] * s->step[AXIS_W];
+}
+
+/* No less than any sum of sum_energies. */
+static double energy_bound(const screener *s) {
+  const int down = s->tiling->axes[AXIS_H].points, across = s->tiling->axes[AXIS_W].points;
+  double bound = 0;
+  for (int64_t entry = 0; entry < s->tiling->entries; entry++) {
+    const magnitude *row = entry_in(s, entry);
+    double largest = 0;
+    for (int a = 0; a < down; a++, row += s->spacing[AXIS_H]) {
+      double in_row = row->energy;
+      for (int b = 1; b < across; b++) in_row = larger(in_row, row[b * s->spacing[AXIS_W]].energy);
+      largest = larger(largest, in_row);
+    }
+    bound += largest;
+  }
+  return bound;
+}
+
+static void sum_energies(screener *s) {
   memset(s->energy, 0, sizeof s->energy);
-  for (int64_t d = 0; d < s->job->axes[AXIS_D].taps; d++) {
-    for (int64_t h = 0; h < down->pieces; h++) {
-      for (int64_t w = 0; w < across->pieces; w++) {
-        const magnitude *row = s->tile + d * s->step[AXIS_D] +
-                               first_tap_of(down, h) * s->step[AXIS_H] +
-                               first_tap_of(across, w) * s->step[AXIS_W];
-        for (int a = 0; a < down->points; a++, row += s->spacing[AXIS_H]) {
-          double in_row = 0;
-          for (int b = 0; b < across->points; b++) {
-            const double sum = s->energy[a][b] += row[b * s->spacing[AXIS_W]].energy;
-            in_row = sum > in_row ? sum : in_row;
-          }
-          largest = in_row > largest ? in_row : largest;
-        }
-      }
+  for (int64_t entry = 0; entry < s->tiling->entries; entry++) {
+    const magnitude *row = entry_in(s, entry);
+    for (int a = 0; a < s->tiling->axes[AXIS_H].points; a++, row += s->spacing[AXIS_H]) {
+      for (int b = 0; b < s->tiling->axes[AXIS_W].points; b++)
+        s->energy[a][b] += row[b * s->spacing[AXIS_W]].energy;
     }
   }
-  return largest;
 }
 
 static double leaked_energy(const screener *s, int h, int w) {
@@ -87,18 +102,35 @@ static bool hides(const screener *s, const magnitude *window, double leaked) {
   return false;
 }
 
+/* The usual case, which takes no branch for an output: each window's centre hides the bound. */
+static bool centres_hide(const screener *s, const int kept[2], double bound) {
+  const float (*most)[MAX_POINTS] = s->screen->most_leakage;
+  const magnitude *row = s->tile + s->centre;
+  bool all = true;
+  for (int h = 0; h < kept[0]; h++, row += s->spacing[AXIS_H]) {
+    const double needed = s->scale * most[0][h] * bound;
+    for (int w = 0; w < kept[1]; w++) {
+      const double peak = row[w * s->spacing[AXIS_W]].peak;
+      all &= peak * peak >= needed * most[1][w];
+    }
+  }
+  return all;
+}
+
 /* A bit for each of the kept outputs, by rows. Most pass a bound that needs no sum. */
 static uint32_t doubtful_outputs(screener *s, const int kept[2]) {
-  const double largest = sum_energies(s);
-  if (isinf(largest)) return ~(uint32_t)0;
+  const double bound = energy_bound(s);
+  if (isinf(bound)) return ~(uint32_t)0;
+  if (centres_hide(s, kept, bound)) return 0;
   const float (*most)[MAX_POINTS] = s->screen->most_leakage;
   uint32_t doubtful = 0;
+  bool summed = false;
   for (int h = 0; h < kept[0]; h++) {
     for (int w = 0; w < kept[1]; w++) {
       const magnitude *window = s->tile + h * s->spacing[AXIS_H] + w * s->spacing[AXIS_W];
-      if (!hides(s, window, most[0][h] * most[1][w] * largest) &&
-          !hides(s, window, leaked_energy(s, h, w)))
-        doubtful |= 1u << (h * kept[1] + w);
+      if (hides(s, window, most[0][h] * most[1][w] * bound)) continue;
+      if (!summed) sum_energies(s), summed = true;
+      if (!hides(s, window, leaked_energy(s, h, w))) doubtful |= 1u << (h * kept[1] + w);
     }
   }
   return doubtful;
@@ -125,6 +157,7 @@ void screen_tiles(const job *j, const tiling *t, const tile_screen *screen, cons
     s.step[axis] = volume_from(all.extent, axis + 1) *
                    (axis == AXIS_D ? j->axes[axis].dilation : b->residues[axis]);
     s.spacing[axis] = s.step[axis] * j->axes[axis].step;
+    s.centre += j->axes[axis].taps / 2 * s.step[axis];
     pixels.stride[axis] *= j->axes[axis].step;
   }
   found->count = found->kept = 0;
@@ -140,4 +173,11 @@ void screen_tiles(const job *j, const tiling *t, const tile_screen *screen, cons
   }
   for (int64_t i = 0; i < b->per_slice; i++)
     found->rows[i] = found->rows[i] ? (int32_t)found->kept++ : -1;
+}
+
+double screen_cycles(const job *j, const tiling *t) {
+  const tile_block b = largest_block(t);
+  const double pixels = (double)volume_of(source_patches(j, t, &b, (columns){0}).extent);
+  return costs()->winograd.screened_pixel * pixels +
+         costs()->winograd.screened_tile * (double)(b.count * t->entries);
 }

@@ -40,3 +40,6 @@ typedef struct doubts {
  * to doubt only what is not finite. */
 void screen_tiles(const job *j, const tiling *t, const tile_screen *s, const tile_block *b,
                   const magnitude *source, double concentration, doubts *found);
+
+/* Of measuring and screening one group of the largest block, whatever its channels. */
+double screen_cycles(const job *j, const tiling *t);
