@@ -142,14 +142,9 @@ static inline lane_source source_of(const lane_groups *g) {
   return !g ? OWN_LANES : g->broadcast ? BROADCAST_LANE : PERMUTED_LANES;
 }
 
-/* The most sums of a tile that slides, given the table's. An index takes a register. */
-static inline int sliding_sums(int room, lane_source source) {
-  return room - (source == PERMUTED_LANES && room < CORRELATION_SUMS);
-}
-
-/* Only tiles that multiply from memory can be fuller. */
-static inline int most_sums(int room, lane_source source) {
-  return source == OWN_LANES ? CORRELATION_SUMS : sliding_sums(room, source);
+/* Only tiles that multiply from memory can be fuller than those that slide. */
+static inline int most_sums(int sliding_sums, lane_source source) {
+  return source == OWN_LANES ? CORRELATION_SUMS : sliding_sums;
 }
 
 /* A register tile is some runs of adjacent pixels of C. */
@@ -270,7 +265,7 @@ typedef struct move_kernels {
 typedef struct vector_kernels {
   int lanes;
   int depthwise_rows; /* tallest register tile of `depthwise` */
-  int sliding_sums;   /* of `correlate` */
+  int sliding_sums;   /* the most in a tile of `correlate` that slides */
   const gemm_kernels *gemm;
   /* `scalar` takes B_t[p] as one number, and A in whole vectors without a window. */
   void (*depthwise)(const lane_product *, bool scalar);

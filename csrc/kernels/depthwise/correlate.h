@@ -67,6 +67,8 @@ static void correlate(const correlation *call) {
   /* A single tile reads B once, and close pixels share L1 well. */
   const bool b_serves =
       (runs <= call->tile.runs && summed == inputs) || abs64(call->b.stride[1]) <= 4 * CACHE_LINE;
+  for (int i = 0; source_of(call->groups) == PERMUTED_LANES && i < inputs; i++)
+    p.index[i] = near_index(lane_index_load(call->groups->index) + i);
   memset(call->buffer, 0, (size_t)a_bytes);
   for (int64_t left = call->channels; left > 0; left -= p.lanes) {
     p.lanes = (int)min64(left, most_lanes);
@@ -77,7 +79,7 @@ static void correlate(const correlation *call) {
     else pack_b(&p, call->buffer + a_bytes);
     for (p.first_input = 0; p.first_input < inputs; p.first_input += summed) {
       p.c = call->c.data + p.done + p.first_input * call->c_input;
-      if (call->groups) p.index = near_index(lane_index_load(call->groups->index) + p.first_input);
+
       correlate_plane(&p, split);
     }
     p.done += p.lanes * (int64_t)sizeof(real);

@@ -9,16 +9,19 @@
 #include "kernels/shared/heights.h"
 #include "kernels/shared/register_epilogue.h"
 
-#ifndef vec_permute_near
-#define near_index(lane) (lane)
-#define vec_permute_near vec_permute
+#ifndef HAS_NEAR_PERMUTE
+INLINE lane_index near_index(lane_index lanes) { return lanes; }
+INLINE vec vec_permute_near(vec v, const lane_index *index) { return vec_permute(v, *index); }
 #endif
 
+/* The widest two runs that slide. */
 #if REGISTERS == 32
-#define SLIDING_SUMS CORRELATION_SUMS
+#define SLIDING_WIDTH 7
 #else
-#define SLIDING_SUMS (REGISTERS - SLIDING_TAPS - 1)
+#define SLIDING_WIDTH 6
 #endif
+
+enum { SLIDING_SUMS = 2 * SLIDING_WIDTH };
 
 /* One vector of channels of a call. */
 typedef struct plane {
@@ -26,8 +29,8 @@ typedef struct plane {
   int64_t a_row; /* in the buffer */
   patch b;
   int64_t b_input;
-  int first_input, inputs; /* of a group, which one sum takes */
-  lane_index index;        /* of the first input, where lanes are permuted */
+  int first_input, inputs;     /* of a group, which one sum takes */
+  lane_index index[LANES / 2]; /* for each input, where lanes are permuted */
   char *c;
   int64_t done; /* bytes of the channels before it */
   int lanes;
@@ -68,7 +71,7 @@ typedef struct plane_state {
   vec sums[CORRELATION_SUMS];
   const char *a[MOST_RUNS], *b;
   int64_t b_step;
-  lane_index index;
+  const lane_index *index;
 } plane_state;
 
 #define EACH_OF_RUNS(r, i)                                                                         \
@@ -113,7 +116,7 @@ INLINE void plane_rows(plane_state *s, const plane *p, const plane_tile *t, plan
     const char *b = p->b.data + row * p->b.stride[0];
     int64_t a = row * a_row;
     if (shape.source == BROADCAST_LANE) a += p->first_input * (int64_t)sizeof(real);
-    if (shape.source == PERMUTED_LANES) s->index = p->index;
+    s->index = p->index + p->first_input;
     ROLLED for (int64_t left = inputs; left; left--, b += b_input) {
       UNROLLED for (int r = 0; r < shape.runs; r++) s->a[r] = t->a[r] + a;
       s->b = b;
@@ -121,7 +124,7 @@ INLINE void plane_rows(plane_state *s, const plane *p, const plane_tile *t, plan
           plane_taps(s, shape, SLIDING_TAPS, SLIDING_TAPS * VEC_BYTES);
       ROLLED for (int64_t i = singles; i; i--) plane_taps(s, shape, 1, a_step);
       if (shape.source == BROADCAST_LANE) a += (int64_t)sizeof(real);
-      if (shape.source == PERMUTED_LANES) s->index += near_index(1) - near_index(0);
+      if (shape.source == PERMUTED_LANES) s->index++;
       OPAQUE(a);
     }
   }
@@ -133,8 +136,7 @@ INLINE void correlate_tile(const plane *p, const plane_tile *t, plane_shape shap
   plane_state s;
   s.b_step = p->b.stride[1];
   EACH_OF_RUNS(r, i) s.sums[r * shape.width + i] = vec_zero();
-  const bool slides =
-      shape.runs * shape.width <= sliding_sums(SLIDING_SUMS, shape.source) && call->b_step[1] == 1;
+  const bool slides = shape.runs * shape.width <= SLIDING_SUMS && call->b_step[1] == 1;
   /* So short a loop is worth a copy without it. */
   if (slides && shape.source != OWN_LANES && columns == SLIDING_TAPS)
     plane_rows(&s, p, t, shape, 1, 0);
@@ -157,21 +159,21 @@ INLINE void correlate_tile(const plane *p, const plane_tile *t, plane_shape shap
 
 #define DEFINE_CORRELATION(width, runs, source)                                                    \
   static void correlate_tile_##runs##x##width##_##source(const plane *p, const plane_tile *t) {    \
-    if (runs * width > most_sums(SLIDING_SUMS, source)) __builtin_trap();                          \
     if (p->call->c_step[1] == 1) correlate_tile(p, t, (plane_shape){runs, width, 1, source});      \
     else correlate_tile(p, t, (plane_shape){runs, width, MAX_CORRELATION_STEP, source});           \
   }
 #define NAME_CORRELATION(width, runs, source)                                                      \
   [source][runs][width] = correlate_tile_##runs##x##width##_##source,
-#define EACH_SOURCE(X, ...)                                                                        \
-  X(__VA_ARGS__, OWN_LANES) X(__VA_ARGS__, PERMUTED_LANES) X(__VA_ARGS__, BROADCAST_LANE)
-#define DEFINE_CORRELATIONS(width, runs) EACH_SOURCE(DEFINE_CORRELATION, width, runs)
-#define NAME_CORRELATIONS(width, runs) EACH_SOURCE(NAME_CORRELATION, width, runs)
-#define CORRELATION_TILES(X) UP_TO(7, X, 1) UP_TO(7, X, 2) UP_TO(4, X, 3) UP_TO(3, X, 4)
+#define TILES_OF(source, X, widest_pair)                                                           \
+  UP_TO(7, X, 1, source)                                                                           \
+  UP_TO(widest_pair, X, 2, source) UP_TO(4, X, 3, source) UP_TO(3, X, 4, source)
+#define CORRELATION_TILES(X)                                                                       \
+  TILES_OF(OWN_LANES, X, 7)                                                                        \
+  TILES_OF(PERMUTED_LANES, X, SLIDING_WIDTH) TILES_OF(BROADCAST_LANE, X, SLIDING_WIDTH)
 
-CORRELATION_TILES(DEFINE_CORRELATIONS)
+CORRELATION_TILES(DEFINE_CORRELATION)
 
 typedef void correlation_function(const plane *, const plane_tile *);
 
 static correlation_function *const correlation_tiles[][MOST_RUNS + 1][RUN_SUMS + 1] = {
-    CORRELATION_TILES(NAME_CORRELATIONS)};
+    CORRELATION_TILES(NAME_CORRELATION)};

@@ -3,23 +3,23 @@
 
 #include "kernels/vector/vector.h"
 
-/* UP_TO(n, X, argument) is X(1, argument) ... X(n, argument). */
-#define UP_TO(n, X, argument) UP_TO_EXPANDED(n, X, argument)
-#define UP_TO_EXPANDED(n, X, argument) UP_TO_##n(X, argument)
-#define UP_TO_1(X, argument) X(1, argument)
-#define UP_TO_2(X, argument) UP_TO_1(X, argument) X(2, argument)
-#define UP_TO_3(X, argument) UP_TO_2(X, argument) X(3, argument)
-#define UP_TO_4(X, argument) UP_TO_3(X, argument) X(4, argument)
-#define UP_TO_5(X, argument) UP_TO_4(X, argument) X(5, argument)
-#define UP_TO_6(X, argument) UP_TO_5(X, argument) X(6, argument)
-#define UP_TO_7(X, argument) UP_TO_6(X, argument) X(7, argument)
-#define UP_TO_8(X, argument) UP_TO_7(X, argument) X(8, argument)
-#define UP_TO_9(X, argument) UP_TO_8(X, argument) X(9, argument)
-#define UP_TO_10(X, argument) UP_TO_9(X, argument) X(10, argument)
-#define UP_TO_11(X, argument) UP_TO_10(X, argument) X(11, argument)
-#define UP_TO_12(X, argument) UP_TO_11(X, argument) X(12, argument)
-#define UP_TO_13(X, argument) UP_TO_12(X, argument) X(13, argument)
-#define UP_TO_14(X, argument) UP_TO_13(X, argument) X(14, argument)
+/* UP_TO(n, X, ...) is X(1, ...) ... X(n, ...). */
+#define UP_TO(n, X, ...) UP_TO_EXPANDED(n, X, __VA_ARGS__)
+#define UP_TO_EXPANDED(n, X, ...) UP_TO_##n(X, __VA_ARGS__)
+#define UP_TO_1(X, ...) X(1, __VA_ARGS__)
+#define UP_TO_2(X, ...) UP_TO_1(X, __VA_ARGS__) X(2, __VA_ARGS__)
+#define UP_TO_3(X, ...) UP_TO_2(X, __VA_ARGS__) X(3, __VA_ARGS__)
+#define UP_TO_4(X, ...) UP_TO_3(X, __VA_ARGS__) X(4, __VA_ARGS__)
+#define UP_TO_5(X, ...) UP_TO_4(X, __VA_ARGS__) X(5, __VA_ARGS__)
+#define UP_TO_6(X, ...) UP_TO_5(X, __VA_ARGS__) X(6, __VA_ARGS__)
+#define UP_TO_7(X, ...) UP_TO_6(X, __VA_ARGS__) X(7, __VA_ARGS__)
+#define UP_TO_8(X, ...) UP_TO_7(X, __VA_ARGS__) X(8, __VA_ARGS__)
+#define UP_TO_9(X, ...) UP_TO_8(X, __VA_ARGS__) X(9, __VA_ARGS__)
+#define UP_TO_10(X, ...) UP_TO_9(X, __VA_ARGS__) X(10, __VA_ARGS__)
+#define UP_TO_11(X, ...) UP_TO_10(X, __VA_ARGS__) X(11, __VA_ARGS__)
+#define UP_TO_12(X, ...) UP_TO_11(X, __VA_ARGS__) X(12, __VA_ARGS__)
+#define UP_TO_13(X, ...) UP_TO_12(X, __VA_ARGS__) X(13, __VA_ARGS__)
+#define UP_TO_14(X, ...) UP_TO_13(X, __VA_ARGS__) X(14, __VA_ARGS__)
 
 /* Cuts rows into tiles that differ in height by one at most. A short last tile
  * would have too few accumulators to hide the multiplier's latency. */

@@ -31,9 +31,14 @@ INLINE vec vec_permute(vec v, lane_index index) {
   return _mm256_permutevar8x32_ps(v, (__m256i)index);
 }
 
-/* On AMD cores a shuffle of bytes is the only one by an index that leaves a multiplier free. */
-#define near_index(lane) ((lane) * 0x04040404 + 0x03020100)
-#define vec_permute_near(v, index) ((vec)_mm256_shuffle_epi8((__m256i)(v), (__m256i)(index)))
+/* On AMD cores, only the shuffle of bytes takes an index and leaves a multiplier free. As an
+ * intrinsic, its casts would cost GCC two registers. */
+#define HAS_NEAR_PERMUTE
+INLINE lane_index near_index(lane_index lanes) { return lanes * 0x04040404 + 0x03020100; }
+INLINE vec vec_permute_near(vec v, const lane_index *index) {
+  __asm__("vpshufb %1, %0, %0" : "+x"(v) : "m"(*index));
+  return v;
+}
 
 /* a0 a2 b0 b2 a4 a6 b4 b6, and then the middle quarters change places. */
 INLINE vec vec_evens(vec a, vec b) {

@@ -13,9 +13,9 @@
  *   vec_evens                the even lanes of one vector, then those of another
  *   vec_transpose            LANES vectors, in place
  *
- * Two macros are optional: vec_accumulate_from(pointer, b, sum), which broadcasts as well, and
- * vec_permute_near(v, near_index(index)), for lanes that stay in their half of the vector.
- * So are HAS_LANE_FMA and vec_accumulate_lane, which multiplies by one lane of a vector; and
+ * A macro vec_accumulate_from(pointer, b, sum), which broadcasts as well, is optional. So are
+ * HAS_NEAR_PERMUTE with near_index and vec_permute_near, for lanes that stay in their half;
+ * HAS_LANE_FMA and vec_accumulate_lane, which multiplies by one lane of a vector; and
  * HAS_STREAMS and vec_stream, which stores a whole cache line past the caches.
  *
  * float32 headers add `words` (LANES unsigned 32-bit integers) and

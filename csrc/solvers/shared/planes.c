@@ -61,8 +61,7 @@ static lane_source source_for(const job *j) {
 static double tile_row_cycles(const job *j, const correlation *call, double runs, int width) {
   const core_costs *c = costs();
   const lane_source source = source_for(j);
-  const bool slides =
-      call->b_step[1] == 1 && ceil(runs) * width <= sliding_sums(j->vectors->sliding_sums, source);
+  const bool slides = call->b_step[1] == 1 && ceil(runs) * width <= j->vectors->sliding_sums;
   const int64_t taps = call->b.size[1], slid = slides ? taps / SLIDING_TAPS : 0,
                 single = taps - slid * SLIDING_TAPS;
   const double loads =
