@@ -55,7 +55,8 @@
            .weight_block = 300,                                                                    \
            .far_filter_share = 0.25,                                                               \
            .hidden_line = 20,                                                                      \
-           .planar_factor = 1.03,                                                                  \
+           .planar_factor = 1.06,                                                                  \
+           .planar_line = 3.7,                                                                     \
            .loose_filter_factor = 1.2,                                                             \
            .large_loose_filter_factor = 2,                                                         \
            .trimmed_factor = 1.01,                                                                 \

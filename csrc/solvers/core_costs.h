@@ -71,6 +71,7 @@ typedef struct core_costs {
     double far_filter_share;        /* of a filter beyond L2, which comes in for every block */
     double hidden_line;   /* cycles of multiplies for each line, from which a prefetch list pays */
     double planar_factor; /* rows far apart are prefetched less well than a panel */
+    double planar_line;   /* cycles for a cache line of such a row */
     double loose_filter_factor, large_loose_filter_factor; /* unpacked, and no matrix */
     double trimmed_factor;      /* multiplies that it is worth adding, to pad nothing */
     double trimmed_copy_factor; /* the same, where the input is copied anyway */

@@ -10,7 +10,7 @@ static double vector_bytes(const job *j) {
 
 static bool is_wide(const job *j) { return vector_bytes(j) == CACHE_LINE; }
 
-static double multiply_cycles(const job *j) {
+double fma_cycles(const job *j) {
   return is_wide(j) ? costs()->core.wide_multiply : costs()->core.multiply;
 }
 
@@ -34,7 +34,7 @@ static double amx_step_cycles(double rows, double vectors) {
 static double vector_step_cycles(const job *j, const gemm_kernels *gemm, double rows,
                                  double vectors, bool misaligned) {
   const core_costs *c = costs();
-  const double unit = multiply_cycles(j),
+  const double unit = fma_cycles(j),
                loads = rows / (gemm->kind == GEMM_BY_LANE ? gemm->lanes : 1) +
                        vectors * load_factor(j, misaligned),
                from_l2 = vectors * vector_bytes(j) / c->core.l2_rate;
@@ -54,7 +54,7 @@ static double panel_cycles(const job *j, const gemm_kernels *gemm, int64_t width
                           ? amx_step_cycles(rows, vectors)
                           : vector_step_cycles(j, gemm, rows, vectors, size.misaligned);
   return tiles * ((double)size.count * (steps * step + 2 * c->gemm.entry) + c->gemm.tile +
-                  c->gemm.store * multiply_cycles(j) * rows * vectors);
+                  c->gemm.store * fma_cycles(j) * rows * vectors);
 }
 
 double gemm_cycles(const job *j, const gemm_kernels *gemm, int vectors, call_size size) {
@@ -107,7 +107,7 @@ static double transpose_cycles(const job *j, move_size size, double lane) {
 
 double move_cycles(const job *j, move_size size) {
   const core_costs *c = costs();
-  const double lane = multiply_cycles(j) / j->vectors->lanes,
+  const double lane = fma_cycles(j) / j->vectors->lanes,
                row_end = c->copy.row_end / (double)size.width;
   const bool transposes = size.from_planar != size.to_planar && size.channels > 1;
   const bool sparse = size.step > 1 && (size.from_planar || size.channels == 1);

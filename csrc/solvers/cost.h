@@ -5,6 +5,9 @@
 #include "core_costs.h"
 #include "grid.h"
 
+/* The time of one FMA in a GEMM. */
+double fma_cycles(const job *j);
+
 /* The time of one vector operation outside a GEMM, where loads of whole lines set the pace. */
 double vector_cycles(const job *j);
 

@@ -37,7 +37,8 @@ int plane_columns(const job *j) {
 }
 
 int64_t plane_width(const job *j, int64_t pixels) {
-  const int64_t rows = min64(positions_of(&j->axes[AXIS_H]), (int64_t)sqrt((double)pixels / 2));
+  const int64_t rows = min64(positions_of(&j->axes[AXIS_H]),
+                             (int64_t)sqrt((double)(pixels * min64(j->axes[AXIS_H].taps, 7)) / 14));
   return j->axes[AXIS_H].taps == 1 ? pixels
                                    : max64(pixels / max64(rows, 1) / RUN_SUMS, 1) * RUN_SUMS;
 }

@@ -6,7 +6,8 @@
 
 const char *planewise_obstacle(const job *j);
 
-/* Blocks whose packed plane about fills L1, and which are about twice as wide as tall. */
+/* Blocks whose packed plane about fills L1, and which are wider than tall: the more so, the
+ * less halo that adds. */
 int64_t plane_pixels(const job *j);
 int plane_columns(const job *j);
 int64_t plane_width(const job *j, int64_t pixels);

@@ -1,5 +1,7 @@
 /* Convolution as batch-reduce GEMM the other way round: rows are output channels, and lanes are
  * pixels. For few outputs, and for channels-first memory, which it never has to transpose. */
+#include <math.h>
+
 #include "gemm_knobs.h"
 #include "platform/cpu.h"
 
@@ -13,7 +15,7 @@ static void multiply_planar(worker *w, const tap_work *work) {
   tap_runs runs = tap_runs_of(w, work, p->layout.run_axis);
   runs.swap = true;
   product call = {.batch = runs.batch,
-                  .n = run_length(p, work->block.count),
+
                   .depth = work->taps.count[AXIS_INPUTS],
                   .a_row = work->weights.stride[AXIS_OUTPUTS],
                   .a_step = work->weights.stride[AXIS_INPUTS],
@@ -23,15 +25,44 @@ static void multiply_planar(worker *w, const tap_work *work) {
                   .vectors = p->settings.vectors,
                   .add = work->add,
                   .ahead = &w->ahead};
+  /* With one tap, some pixels of all planes stay in L1 while the outputs pass over them. */
+  const int64_t size = size_of(gemm->type), length = run_length(p, work->block.count),
+                staying = this_cpu()->l1_bytes / 2 / (call.depth * size),
+                piece = taps_of(&p->base.job) > 1
+                            ? length
+                            : even_piece(length, staying, call.b_panel / size);
   while (next_run(&runs)) {
-    call.b = runs.source, call.count = runs.count;
-    for (int64_t done = 0; done < work->outputs.count; done += panel) {
-      call.a = work->weights.data + done / panel * work->panel_bytes;
-      call.c = runs.target + done * call.c_row;
-      call.m = min64(work->outputs.count - done, panel);
-      gemm->multiply(&call);
+    for (int64_t first = 0; first < length; first += piece) {
+      call.b = runs.source + first * size, call.count = runs.count;
+      call.n = min64(length - first, piece);
+      for (int64_t done = 0; done < work->outputs.count; done += panel) {
+        call.a = work->weights.data + done / panel * work->panel_bytes;
+        call.c = runs.target + done * call.c_row + first * size;
+        call.m = min64(work->outputs.count - done, panel);
+        gemm->multiply(&call);
+      }
     }
   }
+}
+
+/* Each step takes its cache lines from another plane. With many planes no prefetcher follows, and
+ * with one tap no other has fetched them. */
+static double plane_step_factor(const job *j, int vectors) {
+  enum { FOLLOWED_PLANES = 48 };
+  const int64_t lines = ceil_div(vectors * j->vectors->lanes * size_of(j->sum_type), CACHE_LINE);
+  const double step = j->vectors->gemm->rows[vectors] * vectors * fma_cycles(j);
+  if (j->inputs <= FOLLOWED_PLANES || taps_of(j) > 1) return 1;
+  return fmax(costs()->nest.planar_line * (double)lines / step, 1);
+}
+
+static int best_width(const job *j, int64_t length) {
+  int widths[MAX_VECTORS];
+  const int ranked =
+      rank_tile_widths(j, j->vectors->gemm, min64(j->outputs, 96), length, widths, MAX_VECTORS);
+  for (int i = 0; i < min64(ranked, 3); i++) {
+    if (plane_step_factor(j, widths[i]) == 1) return widths[i];
+  }
+  return widths[0];
 }
 
 static double planar_cycles(const tap_plan *p, const int64_t taps[4]) {
@@ -45,7 +76,8 @@ static double planar_cycles(const tap_plan *p, const int64_t taps[4]) {
   if (p->settings.packing == PACK_NEVER && !(p->base.job.traits & FILTER_MATRIX))
     factor = taps_of(&p->base.job) < 32 ? c->nest.loose_filter_factor
                                         : c->nest.large_loose_filter_factor;
-  return factor * (double)(volume_of(p->blocks.size) / length) *
+  return factor * plane_step_factor(&p->base.job, p->settings.vectors) *
+         (double)(volume_of(p->blocks.size) / length) *
          gemm_cycles(&p->base.job, p->settings.gemm, p->settings.vectors, size);
 }
 
@@ -60,9 +92,7 @@ static const char *propose_planar(const job *j, proposals *list) {
     for (int flat = least_flat(j); flat <= most_flat(j); flat++) {
       const int width = max64(block_width(j, pixels), 8 * j->vectors->lanes);
       const grid blocks = pixel_grid(j, pixels, width, j->vectors->lanes);
-      int vectors;
-      rank_tile_widths(j, j->vectors->gemm, min64(j->outputs, 96),
-                       volume_from(blocks.size, run_axis_of(j, flat)), &vectors, 1);
+      const int vectors = best_width(j, volume_from(blocks.size, run_axis_of(j, flat)));
       config c = {{vectors, (int)pixels, width, 4 * PLANAR_PANEL, MAX_TERMS, flat,
                    matrix ? PACK_NEVER : PACK_SHARED}};
       propose(list, c);

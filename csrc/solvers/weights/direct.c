@@ -38,10 +38,13 @@ static const gemm_kernels *gemm_of(const direct_plan *p) { return p->pixels.nest
 
 /* ---- In place or copied ------------------------------------------------- */
 
-/* A long pitch between pixels would fall on few cache sets. */
+/* A long pitch between pixels would fall on few cache sets, and is read more slowly than a copy
+ * even where it does not. */
 static bool has_close_pixels(const direct_plan *p, const view *x, const pixel_work *work) {
-  (void)work;
-  return abs64(x->stride[AXIS_W]) * job_of(p)->axes[AXIS_W].step <= 4 * CACHE_LINE;
+  const int64_t pitch = abs64(x->stride[AXIS_W]) * job_of(p)->axes[AXIS_W].step,
+                passes = ceil_div(work->outputs.count, p->pixels.nest.cut.column_unit) *
+                         taps_of(job_of(p));
+  return (passes <= 3 ? pitch & -pitch : pitch) <= 4 * CACHE_LINE;
 }
 
 static bool fills_vectors(const direct_plan *p, const view *x, const pixel_work *work) {
@@ -170,8 +173,10 @@ static void accumulate(worker *w, const weight_work *work) {
                   .add = work->add,
                   .ahead = &w->ahead};
   /* A panel of dy stays in L1 for all taps of a row. With one tap and packed panels, a sliver of x
-   * stays there instead. */
-  const int64_t wide = taps_of(j) == 1 && packs_dy && !swaps ? work->outputs.count : g.panel;
+   * stays there instead, if the sets that it falls on have room. */
+  const bool keeps_sliver = taps_of(j) == 1 && packs_dy && !swaps &&
+                            rows.depth * (rows.a_step & -rows.a_step) <= this_cpu()->l1_bytes;
+  const int64_t wide = keeps_sliver ? work->outputs.count : g.panel;
   for (int64_t row = 0; row < taps->count[AXIS_D] * taps->count[AXIS_H]; row++) {
     const int64_t d = row / taps->count[AXIS_H], h = row % taps->count[AXIS_H];
     const int64_t tap[4] = {0, taps->start[AXIS_D] + d, taps->start[AXIS_H] + h};
