@@ -28,9 +28,8 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
                        .input_stride = work->weights.stride[AXIS_INPUTS],
                        .tallest = w->plan->config.value[ROWS],
                        .bypass = bypass};
-  /* So brief a kernel loses more by prefetching from L3 than it gains. */
-  if (!stencil || comes_from_memory(j))
-    call.later = later_source_rows(j, work->input, &work->taps, 1);
+
+  call.later = later_source_rows(j, work->input, &work->taps, 1);
   if (call.later.count && work->in_place && !bypass)
     call.later.other =
         later_target_row(j, &work->sums, work->outputs.count, work->phase[AXIS_W], 1);

@@ -114,7 +114,7 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
     plane.count[AXIS_D] = 1;
     const int64_t visit = min64(p->nest.base.config.value[ROWS], rows.count);
     call.later = later_source_rows(j, &s, &plane, visit);
-    if (reads_in_place(j, &w->operands->target) && !d)
+    if (call.later.count && reads_in_place(j, &w->operands->target) && !d)
       call.later.other = later_target_row(j, &dy, work->outputs.count, 0, visit);
     call.product.a = s.pixels.data + input_tap(&s, j, AXIS_D, tap_d);
     call.product.c = work->sums.data + d * sums[AXIS_D];
