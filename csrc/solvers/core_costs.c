@@ -75,6 +75,7 @@
                .gradient_l2_fill = 0.75,                                                           \
                .far_share = 0.25,                                                                  \
                .revisited_share = 0.75,                                                            \
+               .distant_filter_factor = 2.7,                                                       \
                .far_filter_share = 0.15,                                                           \
                .exposed_filter_share = 0.7}
 

@@ -86,6 +86,7 @@ typedef struct core_costs {
     double l2_fill, gradient_l2_fill;  /* how much of L2 stays there */
     double far_share, revisited_share; /* of V and M beyond that, and of M for each chunk */
     double far_filter_share, exposed_filter_share; /* of U: behind many tiles, or few */
+    double distant_filter_factor;                  /* memory, over L3 */
   } winograd;
 } core_costs;
 

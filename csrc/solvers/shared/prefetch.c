@@ -72,6 +72,14 @@ void prefetch_view(worker *w, view v, const int64_t count[AXES], share piece) {
   w->ahead.end = (l.next - lines) << LOOKAHEAD_SHIFT;
 }
 
+void prefetch_bytes(worker *w, const char *data, int64_t bytes) {
+  const int64_t first = w->ahead.end >> LOOKAHEAD_SHIFT,
+                count = min64(ceil_div(bytes, CACHE_LINE), w->plan->lookahead_lines - first);
+  const char **lines = w->ahead.lines + first;
+  for (int64_t i = 0; i < count; i++) lines[i] = data + i * CACHE_LINE;
+  w->ahead.end += count << LOOKAHEAD_SHIFT;
+}
+
 void prefetch_region(worker *w, side which, region r, share piece) {
   int64_t skipped[4];
   if (!clip_region(&w->plan->job, which, &r, skipped)) return;

@@ -11,8 +11,13 @@ typedef enum prefetch_need { BEYOND_L2 = 0, FAR_BEYOND_L2 = 8, BEYOND_L3 = 32 } 
 /* Reserves the list, if the job's tensors are that large. */
 void prefetch_plan(plan *p, prefetch_need need);
 
-/* Whether a filter that tasks read from the user's memory matters more than the next source. */
+/* Whether the filter matters more than the next source. */
 bool filter_is_far(const job *j);
+
+/* Frozen weights come from memory, which matters where few blocks share that wait. */
+static inline bool packed_filter_is_cold(const job *j, int64_t blocks) {
+  return j->traits & FILTER_FROZEN && blocks <= 4 && filter_is_far(j);
+}
 
 static inline bool prefetches(const worker *w) { return w->plan->lookahead_lines > 0; }
 
@@ -26,6 +31,8 @@ typedef struct share {
 static inline void prefetch_clear(worker *w) { w->ahead.next = w->ahead.end = 0; }
 
 void prefetch_view(worker *w, view v, const int64_t count[AXES], share piece);
+
+void prefetch_bytes(worker *w, const char *data, int64_t bytes);
 
 /* The part of a region that lies within the source or the target. */
 void prefetch_region(worker *w, side which, region r, share piece);

@@ -81,7 +81,7 @@ struct tap_plan {
   int64_t fold, fold_shift, unfolded_width;
   bool resident;   /* scratch holds the packed inputs of all chunks */
   bool own_filter; /* a filter that would be shared is so small that each thread packs its own */
-  bool fetches_filter; /* tasks read a large filter where the user keeps it */
+  bool fetches_filter; /* tasks prefetch a large filter's next chunk */
   bool trims_rows;     /* each tap along w is a call of its own, without the pixels that it pads */
   int64_t input_bytes, chunk_bytes;
   int64_t input_at, weights_at, sums_at, offsets_at, batch_at, buffer_at;

@@ -38,16 +38,28 @@ column_grid panel_grid(const tap_plan *p) {
                        p->columns.total / p->columns.parts * parts};
 }
 
+static char *packed_filter(const worker *w) {
+  return tap_plan_of(w)->own_filter ? w->scratch + tap_plan_of(w)->weights_at : w->operands->packed;
+}
+
+static char *packed_chunk(const worker *w, int64_t chunk, int64_t first_output) {
+  const tap_plan *p = tap_plan_of(w);
+  const int64_t panel = first_output / p->columns.span * panel_grid(p).parts +
+                        first_output % p->columns.span / p->settings.panel;
+  return packed_filter(w) + (panel * p->chunks.total + chunk) * p->chunk_bytes;
+}
+
 void prefetch_filter(worker *w, int64_t chunk, columns outputs) {
   const tap_plan *p = tap_plan_of(w);
+  if (p->settings.packing == PACK_SHARED) {
+    for (int64_t done = 0; done < outputs.count; done += p->settings.panel)
+      prefetch_bytes(w, packed_chunk(w, chunk, outputs.first + done), p->chunk_bytes);
+    return;
+  }
   const box taps = grid_box(&p->chunks, chunk);
   const view filter = filter_of(w);
   prefetch_view(w, filter_view(&p->base.job, &filter, &taps, outputs.first),
                 region_of(&taps, outputs).count, WHOLE);
-}
-
-static char *packed_filter(const worker *w) {
-  return tap_plan_of(w)->own_filter ? w->scratch + tap_plan_of(w)->weights_at : w->operands->packed;
 }
 
 void pack_filter_task(worker *w, int64_t task) {
@@ -65,11 +77,9 @@ void find_weights(worker *w, int64_t chunk, tap_work *work) {
   if (p->settings.packing == PACK_NEVER) {
     work->weights = filter_view(&p->base.job, &w->operands->filter, &work->taps, outputs.first);
   } else if (p->settings.packing == PACK_SHARED) {
-    const int64_t index = outputs.first / p->columns.span * panel_grid(p).parts +
-                          outputs.first % p->columns.span / panel;
+
     work->panel_bytes = p->chunks.total * p->chunk_bytes;
-    work->weights = packed_view(
-        p, packed_filter(w) + index * work->panel_bytes + chunk * p->chunk_bytes, &work->taps);
+    work->weights = packed_view(p, packed_chunk(w, chunk, outputs.first), &work->taps);
   } else {
     work->panel_bytes = p->chunk_bytes;
     work->weights = packed_view(p, w->scratch + p->weights_at, &work->taps);

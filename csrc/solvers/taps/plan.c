@@ -190,7 +190,8 @@ static void reserve_scratch(tap_plan *p) {
     p->buffer_at = reserve(&base->thread_bytes, s->method->buffer_bytes(p));
   output_reserve(base, summed_pixels(p), p->columns.size);
   if (!tap_walks_in_order(p)) prefetch_plan(base, s->method->prefetch);
-  p->fetches_filter = s->packing != PACK_SHARED && filter_is_far(&base->job);
+  p->fetches_filter = s->packing == PACK_SHARED ? packed_filter_is_cold(&base->job, p->blocks.total)
+                                                : filter_is_far(&base->job);
 }
 
 /* All phases along w share their sums where those stay small: the rows are then dense in the

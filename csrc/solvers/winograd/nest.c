@@ -125,6 +125,18 @@ static void list_batches(const worker *w, const tile_block *b, batch lists[PLANE
   }
 }
 
+/* U comes from memory, and few tiles use each line of it. */
+static void prefetch_next_plane(worker *w, const product *call, int64_t planes_done) {
+  const winograd_plan *p = plan_of(w);
+  if (planes_done) prefetch_clear(w);
+  if (planes_done + 1 < p->chunks * p->tiling.planes) {
+    for (int64_t panel = 0; panel * p->panels.size < call->n; panel++)
+      prefetch_bytes(w, call->b + p->filter_plane + panel * call->b_panel, p->filter_plane);
+  }
+  prefetch_over(w,
+                call->m * call->n / p->base.job.vectors->lanes * call->depth * p->tiling.entries);
+}
+
 static void multiply(worker *w, int64_t task, const tile_block *b, columns outputs) {
   const winograd_plan *p = plan_of(w);
   const job *j = &p->base.job;
@@ -149,6 +161,7 @@ static void multiply(worker *w, int64_t task, const tile_block *b, columns outpu
       call.a = w->scratch + p->source_at + chunk * t->chunk_bytes + plane * t->plane_bytes;
       call.b = filter + plane * p->filter_plane;
       call.c = w->scratch + p->sums_at + plane * p->sums_plane;
+      if (p->fetches_filter) prefetch_next_plane(w, &call, chunk * t->planes + plane);
       const batch *live = &lists[kind_of_plane(t, plane)];
       for (int64_t entry = 0; entry < live->count; entry += together) {
         call.batch = live->entries + entry, call.count = min64(live->count - entry, together),
@@ -269,7 +282,7 @@ static void run_range(worker *w, const output_stage *s, int64_t task) {
   const patches targets = target_patches(&p->tiling, &b, outputs);
   if (w->held != source) load_block(w, &b, inputs_of_source(&p->base.job, source));
   w->held = source;
-  if (prefetches(w) && !(p->in_task && filter_is_far(&p->base.job)))
+  if (prefetches(w) && !p->fetches_filter && !(p->in_task && filter_is_far(&p->base.job)))
     prefetch_ahead(w, s, task, &b, &targets);
   tile_block rows = b;
   rows.per_slice = screened(w)->doubts.kept, rows.count = rows.per_slice * b.spans[AXIS_D];

@@ -23,7 +23,7 @@ typedef struct winograd_plan {
   tiling tiling;
   column_grid columns, panels;
   int64_t chunks;
-  bool in_task;
+  bool in_task, fetches_filter;
   int64_t taps_slice;                 /* inputs whose raw taps are held at a time */
   int64_t filter_plane, filter_chunk; /* bytes of U */
   int64_t sums_pitch, sums_plane;     /* bytes of M */

@@ -1,4 +1,6 @@
 /* Sizes Winograd's tap nest: tiles, scratch, cost and tasks. */
+#include <math.h>
+
 #include "nest.h"
 #include "platform/cpu.h"
 
@@ -102,6 +104,10 @@ static double task_cycles(const winograd_plan *p) {
     cycles += (b.count < 12 || filter_bytes(p) > 2 * NEAR_BYTES ? c->winograd.exposed_filter_share
                                                                 : c->winograd.far_filter_share) *
               (double)t->blocks.total * far_cycles(filter_bytes(p));
+  /* However well it is prefetched, a U beyond L3 comes no faster than memory delivers it. */
+  if (!p->in_task && filter_bytes(p) > 2 * NEAR_BYTES)
+    cycles = fmax(cycles, c->winograd.distant_filter_factor * (double)t->blocks.total *
+                              far_cycles(filter_bytes(p)));
   return source_growth(j) > 1 ? c->winograd.strided_factor * cycles : cycles;
 }
 
@@ -137,6 +143,7 @@ static const char *prepare(plan *base) {
     else lay_out(p, tiles /= 2, p->columns.size);
   }
 
+  p->fetches_filter = base->lookahead_lines && packed_filter_is_cold(j, p->tiling.blocks.total);
   p->screen = tile_screen_of(j, &p->tiling, entries_together(&p->tiling) * p->tiling.chunk);
   const tile_axis *h = &p->tiling.axes[AXIS_H], *w = &p->tiling.axes[AXIS_W];
   base->order = (sum_order){{p->tiling.chunk, h->points, w->points}};
