@@ -4,6 +4,7 @@
 #include "handle.h"
 #include "platform/runner.h"
 #include "platform/status.h"
+#include "platform/threads.h"
 
 /* ---- Opening ------------------------------------------------------------ */
 
@@ -51,15 +52,23 @@ static pyconv_status check_scratch(pyconv_handle *h, pyconv_pass pass,
                  runner->scratch_bytes, pyconv_pass_name(pass), needed);
 }
 
+/* A plan for threads that will not come cuts the work too fine. But a caller's threads may have
+ * other CPUs than this one, and a caller's scratch was sized for the handle's count. */
+static int threads_to_plan_for(const pyconv_handle *h, const pyconv_runner *runner) {
+  if (runner->parallel_for || runner->scratch) return h->allowed.threads;
+  return threads_with_cpu(h->allowed.threads);
+}
+
 static pyconv_status open_on(pyconv_handle *h, pyconv_pass pass, const tensor tensors[ROLES],
-                             unsigned flags, const pyconv_runner *runner, execution **opened) {
+                             unsigned flags, const pyconv_runner *runner, int threads,
+                             execution **opened) {
   const pass_slots *used = &h->slots[pass];
   TRY(check_scratch(h, pass, runner));
   TRY(check_bound(used, pass, tensors));
   TRY(check_overlaps(used, tensors));
   operands o;
   const route *p;
-  TRY(route_for(h, pass, operands_of(&h->geometry, pass, tensors, &o), &p));
+  TRY(route_for(h, pass, operands_of(&h->geometry, pass, tensors, &o), threads, &p));
   o.accumulate = flags & PYCONV_ACCUMULATE;
   return execution_open(p, &o, &tensors[role_of(used->result)], tensors[ROLE_W].frozen, runner,
                         opened);
@@ -74,7 +83,7 @@ pyconv_status pyconv_run(pyconv_handle *handle, pyconv_pass pass, const pyconv_t
   execution *e;
   TRY(import_for_pass(handle, pass, tensors, imported));
   TRY(check_runner(runner, imported, ROLES));
-  TRY(open_on(handle, pass, imported, flags, runner, &e));
+  TRY(open_on(handle, pass, imported, flags, runner, threads_to_plan_for(handle, runner), &e));
   execution_run(e, handle->allowed.threads);
   const pyconv_status status = execution_conclude(e);
   execution_close(e);
@@ -95,7 +104,8 @@ static pyconv_status conclude_run(pyconv_handle *h, run *r) {
   return status;
 }
 
-static pyconv_status open_run(pyconv_handle *h, pyconv_pass pass, unsigned flags, run **opened) {
+static pyconv_status open_run(pyconv_handle *h, pyconv_pass pass, unsigned flags, int threads,
+                              run **opened) {
   TRY(check_idle(h, "execute"));
   if (h->latest) conclude_run(h, h->latest);
   tensor tensors[ROLES];
@@ -103,7 +113,7 @@ static pyconv_status open_run(pyconv_handle *h, pyconv_pass pass, unsigned flags
   run *r = malloc(sizeof *r);
   if (!r) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate an execution");
   *r = (run){.callers = 1, .number = -1};
-  const pyconv_status status = open_on(h, pass, tensors, flags, &h->runner, &r->execution);
+  const pyconv_status status = open_on(h, pass, tensors, flags, &h->runner, threads, &r->execution);
   if (status == PYCONV_OK) *opened = h->latest = r;
   else free(r);
   return status;
@@ -118,7 +128,7 @@ static pyconv_status join_run(pyconv_handle *h, pyconv_pass pass, unsigned flags
   if (tid->busy)
     return fail(PYCONV_IN_USE, "this tid is in use by another call; give each thread its own");
   if (age == 0) {
-    TRY(open_run(h, pass, flags, joined));
+    TRY(open_run(h, pass, flags, h->allowed.threads, joined));
     (*joined)->number = h->executions++;
     *known = asked;
   } else if (age <= HISTORY && (known->pass != pass || known->accumulate != asked.accumulate)) {
@@ -148,7 +158,8 @@ pyconv_status pyconv_execute(pyconv_handle *handle, pyconv_pass pass, unsigned f
   TRY(check_call(handle, pass, flags));
   run *r = NULL;
   handle_lock(handle);
-  pyconv_status status = open_run(handle, pass, flags, &r);
+  pyconv_status status =
+      open_run(handle, pass, flags, threads_to_plan_for(handle, &handle->runner), &r);
   handle_unlock(handle);
   if (!r) return status;
   execution_run(r->execution, handle->allowed.threads);

@@ -61,7 +61,7 @@ pyconv_status pyconv_explain(pyconv_handle *handle, pyconv_pass pass, const pyco
   unsigned traits;
   const route *p;
   TRY(traits_of(handle, pass, tensors, &traits));
-  TRY(route_for(handle, pass, traits, &p));
+  TRY(route_for(handle, pass, traits, handle->allowed.threads, &p));
   describe_route(p, info);
   return PYCONV_OK;
 }

@@ -56,7 +56,8 @@ pyconv_status pyconv_handle_create(const pyconv_problem *problem, const pyconv_o
 void pyconv_handle_destroy(pyconv_handle *handle) {
   if (!handle) return;
   for (int pass = 0; pass < PYCONV_PASSES; pass++) {
-    for (int traits = 0; traits < TRAIT_SETS; traits++) free(handle->routes[pass][traits]);
+    for (int traits = 0; traits < TRAIT_SETS; traits++)
+      free(handle->routes[pass][traits][0]), free(handle->routes[pass][traits][1]);
   }
   if (handle->generation == fork_generation()) mutex_destroy(&handle->mutex);
   free(handle);
@@ -94,20 +95,24 @@ pyconv_status check_pass(const pyconv_handle *handle, pyconv_pass pass) {
 }
 
 static pyconv_status route_into(const pyconv_handle *h, pyconv_pass pass, unsigned traits,
-                                route *made) {
+                                int threads, route *made) {
   const job j = job_of(&h->geometry, pass, h->isa, traits);
-  return make_route(&j, &h->allowed, &h->forced[pass], made);
+  preferences allowed = h->allowed;
+  allowed.threads = threads;
+  return make_route(&j, &allowed, &h->forced[pass], made);
 }
 
-pyconv_status route_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const route **found) {
-  route *known = h->routes[pass][traits];
+pyconv_status route_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, int threads,
+                        const route **found) {
+  route *_Atomic *slot = &h->routes[pass][traits][threads < h->allowed.threads];
+  route *known = *slot;
   if (!known) {
     route made;
-    TRY(route_into(h, pass, traits, &made));
+    TRY(route_into(h, pass, traits, threads, &made));
     route *kept = malloc(sizeof made);
     if (!kept) return fail(PYCONV_OUT_OF_MEMORY, "could not allocate a plan");
     *kept = made;
-    if (atomic_compare_exchange_strong(&h->routes[pass][traits], &known, kept)) known = kept;
+    if (atomic_compare_exchange_strong(slot, &known, kept)) known = kept;
     else free(kept);
   }
   *found = known;
@@ -121,7 +126,7 @@ static pyconv_status most_scratch(const pyconv_handle *h, pyconv_pass pass, int6
   for (unsigned traits = 0; traits < (reads_filter ? TRAIT_SETS : FILTER_PLAIN); traits++) {
     if (traits & FILTER_MATRIX && !(traits & FILTER_PLAIN)) continue;
     route made;
-    status = route_into(h, pass, traits, &made);
+    status = route_into(h, pass, traits, h->allowed.threads, &made);
     if (status == PYCONV_OK) *most = max64(*most, route_scratch_bytes(&made));
   }
   return *most ? PYCONV_OK : status;

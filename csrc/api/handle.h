@@ -35,7 +35,7 @@ struct pyconv_handle {
   const isa *isa;
   preferences allowed;
   choice forced[PYCONV_PASSES];
-  route *_Atomic routes[PYCONV_PASSES][TRAIT_SETS];
+  route *_Atomic routes[PYCONV_PASSES][TRAIT_SETS][2]; /* for all its threads, and for fewer */
   _Atomic int64_t scratch_needed[PYCONV_PASSES];
 
   _Atomic int generation; /* of the process that the rest belongs to */
@@ -62,7 +62,9 @@ pyconv_status import_for_pass(const pyconv_handle *h, pyconv_pass pass, const py
                               tensor tensors[ROLES]);
 void bound_for_pass(const pyconv_handle *h, pyconv_pass pass, tensor tensors[ROLES]);
 
-pyconv_status route_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, const route **found);
+/* Of the routes for fewer threads than the handle's, the first one made serves for any count. */
+pyconv_status route_for(pyconv_handle *h, pyconv_pass pass, unsigned traits, int threads,
+                        const route **found);
 
 /* The mutex must be held. */
 pyconv_status check_idle(const pyconv_handle *h, const char *action);

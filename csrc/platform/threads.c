@@ -16,15 +16,14 @@ static _Atomic int known_cpus;
 
 static void forget_cpus(void) { known_cpus = 0; }
 
-/* Threads past the CPUs would only take turns, each with cold scratch. */
-static int worth_running(const openmp *omp, int needed) {
-  if (needed > known_cpus) known_cpus = (int)max64(cpus_for(omp), known_cpus);
-  return (int)min64(needed, known_cpus);
+int threads_with_cpu(int wanted) {
+  if (wanted > known_cpus) known_cpus = (int)max64(cpus_for(loaded_openmp()), known_cpus);
+  return (int)min64(wanted, known_cpus);
 }
 
 void run_on_threads(int needed, int allowed, pyconv_body *body, void *work) {
   const openmp *omp = loaded_openmp();
-  const int members = worth_running(omp, needed);
+  const int members = threads_with_cpu(needed);
   if (members == 1) body(work, 0);
   else if (omp) run_on_openmp(omp, members, allowed, body, work);
   else run_on_own_pool(members, body, work);

@@ -3,6 +3,9 @@
 
 #include "common.h"
 
+/* How many of `wanted` would have a CPU. The rest would only take turns, each with cold scratch. */
+int threads_with_cpu(int wanted);
+
 /* Calls `body` with 0 on this thread, and with other indices below `needed` on threads that have a
  * CPU and come in time. Others may wake and do nothing, up to `allowed` in all. A thread has the
  * same index from call to call, and in others' OpenMP loops. */
