@@ -314,7 +314,8 @@ PYCONV_API pyconv_status pyconv_norm(const pyconv_norm_problem *problem,
 
 /* From dy and the forward pass's inputs and statistics, writes those of dx, dresidual, dscale and
  * dshift that are there. Where y is there, it takes the residual's place: that needs an activation
- * whose slope shows in its result, which is none, ReLU, ReLU6, or leaky ReLU of a slope >= 0. */
+ * whose slope shows in its result, which is none, ReLU, ReLU6, or leaky ReLU of a slope >= 0.
+ * dx may be exactly dy. */
 PYCONV_API pyconv_status pyconv_norm_backward(const pyconv_norm_problem *problem,
                                               const pyconv_options *options,
                                               const pyconv_tensor *tensors,

@@ -114,7 +114,8 @@ static pyconv_status check_overlaps(const norm_job *j, const tensor *tensors) {
     const tensor *out = &tensors[slot];
     if (!out->view.data || !(use_of(j, slot) & WRITES)) continue;
     for (const tensor *in = tensors; in < tensors + PYCONV_NORM_SLOTS; in++) {
-      const bool in_place = slot == PYCONV_NORM_Y && in == &tensors[PYCONV_NORM_RESIDUAL];
+      const bool in_place = (slot == PYCONV_NORM_Y && in == &tensors[PYCONV_NORM_RESIDUAL]) ||
+                            (slot == PYCONV_NORM_DX && in == &tensors[PYCONV_NORM_DY]);
       if (in != out) TRY(check_apart(out, in, in_place));
     }
   }

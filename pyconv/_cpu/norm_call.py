@@ -155,6 +155,8 @@ def run_norm(
         remember(key, signature)
     norm, operands = signature
 
+    if "dx" in arrays:  # C would let it be exactly dy
+        check_apart("dx", arrays["dx"], {"dy": arrays["dy"]})
     bound = {}
     for name, (_, dtype, shape, strides) in operands.items():
         array = arrays.get(name)

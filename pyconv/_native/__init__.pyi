@@ -76,7 +76,9 @@ class Launch:
     ) -> None:
         """`strides` are by slot, and count elements."""
 
-    def __call__(self, *addresses: int, packed: PackedWeights | None = None) -> None:
+    def __call__(
+        self, *addresses: int, packed: PackedWeights | None = None, accumulate: bool = False
+    ) -> None:
         """In the order of `strides`. Only a tensor without elements may have the address 0."""
 
 class Norm:

@@ -130,12 +130,14 @@ cdef class Launch:
             self.tensors[<int>slot].dtype = type_of(dtype)
             self.tensors[<int>slot].strides = [*steps, 0, 0, 0, 0][:5]
 
-    def __call__(self, *addresses, PackedWeights packed=None):
+    def __call__(self, *addresses, PackedWeights packed=None, bint accumulate=False):
         cdef c.pyconv_tensor[<int>c.PYCONV_SLOTS] tensors = self.tensors
         cdef c.pyconv_status status
         set_addresses(tensors, self.slots, addresses)
         if packed is not None:
             tensors[<int>c.PYCONV_WEIGHT].frozen = packed.frozen
         with nogil:
-            status = c.pyconv_run(self.engine.handle, self.pass_, tensors, 0, &interruptible)
+            status = c.pyconv_run(
+                self.engine.handle, self.pass_, tensors, accumulate * c.PYCONV_ACCUMULATE,
+                &interruptible)
         check_run(status)

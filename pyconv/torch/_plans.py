@@ -17,7 +17,7 @@ from .._cpu.engine import make_engine, stand_ins
 from .._cpu.signature import SIGNATURES, remember
 from .._native import SLOTS, Engine, Launch, options_key
 from ._aten import Gradients, Settings
-from ._memory import DTYPES, Allocate, allocator, readable
+from ._memory import DTYPES, Allocate, readable
 from ._strides import backend_switches
 
 T = TypeVar("T")
@@ -43,10 +43,10 @@ class Plan(NamedTuple):
 
 
 def key_of(kind: object, tensors: Sequence[Tensor | None], *options: Any) -> object:
-    key: tuple[object, ...] = kind, options_key(options, backend_switches())
+    key = [kind, options_key(options, backend_switches())]
     for tensor in tensors:
-        key += (None,) if tensor is None else (tensor.dtype, tensor.shape, tensor.stride())
-    return key
+        key += (None,) if tensor is None else (tensor.dtype, *tensor.shape, *tensor.stride())
+    return tuple(key)
 
 
 def planned(make: Callable[..., T], place: object, tensors: Sequence[Any], *options: Any) -> T:
@@ -128,23 +128,23 @@ def plan_forward(place: Place, tensors: Sequence[Any], settings: Any, *activatio
     return _plan(FORWARD, place, given, settings, activation)
 
 
-def _plan_backward(place: Place, tensors: Sequence[Tensor], settings: Any, needs: Any) -> Any:
+def plan_backward(place: Place, tensors: Sequence[Tensor], settings: Any, needs: Any) -> Any:
     """The plans for dx, dw and db. Beside dw, db needs only to be allocated."""
     given = dict(zip(("input", "weight", "grad_output"), tensors, strict=True))
     dx = _plan(BACKWARD_DATA, place, given, settings) if needs[0] else None
     if not needs[1]:
         return dx, None, _plan(BACKWARD_BIAS, place, given, settings) if needs[2] else None
-    db = allocator(tensors[2].shape[1:2], (1,), tensors[2].dtype) if needs[2] else None
+    db = place(BACKWARD_BIAS, tensors[2].shape[1:2], given, settings)[1] if needs[2] else None
     if db:
         given["grad_bias"] = db()
     return dx, _plan(BACKWARD_WEIGHT, place, given, settings), db
 
 
-def execute(plan: Plan, *addresses: int, **packed: Any) -> Tensor:
+def execute(plan: Plan, *addresses: int) -> Tensor:
     allocate, launch = plan
     try:
         result = allocate()
-        launch(result.data_ptr(), *addresses, **packed)
+        launch(result.data_ptr(), *addresses)
     except (ValueError, MemoryError) as error:
         raise RuntimeError(str(error)) from None  # what PyTorch's users catch
     return result
@@ -154,7 +154,7 @@ def gradients(
     place: Place, dy: Tensor, x: Tensor, w: Tensor, needs: Sequence[bool], settings: Sequence[Any]
 ) -> Gradients:
     x, w, dy = readable(x) if needs[1] else x, readable(w) if needs[0] else w, readable(dy)
-    dx, dw, db = planned(_plan_backward, place, (x, w, dy), settings, needs)
+    dx, dw, db = planned(plan_backward, place, (x, w, dy), settings, needs)
     addresses = x.data_ptr(), w.data_ptr(), dy.data_ptr()
     if dw and db:
         db = db()

@@ -52,7 +52,7 @@ dual_level = _reader("torch.autograd.forward_ad", "_current_level", 0)
 will_execute = _find("torch._C:_will_engine_execute_node", lambda node: True)
 any_requires_grad = _find(
     "torch._C:_any_requires_grad",
-    lambda *tensors: any(each is not None and each.requires_grad for each in tensors),
+    lambda *tensors: any(getattr(each, "requires_grad", False) for each in tensors),
 )
 
 # Without one of these, each new plan runs PyTorch's own kernel to learn its strides.

@@ -219,12 +219,27 @@ static void check_pass(const norm_case *t, bool backward) {
   }
 }
 
+static void check_in_place(const norm_case *t) {
+  const array *dx = &t->arrays[SLOT(DX)], *dy = &t->arrays[SLOT(DY)];
+  if (!has(t, SLOT(DX)) || dx->tensor.dtype != dy->tensor.dtype) return;
+  pyconv_tensor tensors[PYCONV_NORM_SLOTS];
+  for (int slot = 0; slot < PYCONV_NORM_SLOTS; slot++) tensors[slot] = t->arrays[slot].tensor;
+  tensors[SLOT(DY)] = dx->tensor, tensors[SLOT(Y)].data = NULL;
+  for (int64_t i = 0; i < dx->elements; i++)
+    memcpy(element_at(dx, i), element_at(dy, i), (size_t)size_of(dx->tensor.dtype));
+  if (!SUCCEEDS(pyconv_norm_backward(&t->p, &(pyconv_options){.isa = t->isa}, tensors, NULL)))
+    return;
+  for (pyconv_norm_slot slot = 0; slot < PYCONV_NORM_SLOTS; slot++) {
+    if (is_written(t, slot, true)) check_values(t, slot);
+  }
+}
+
 void test_norms(const isa *isa, const settings *s) {
   for (int64_t i = 0; i < ceil_div(s->count, 4); i++) {
     begin_case(s->seed + (uint64_t)i);
     norm_case t = {.isa = isa->name};
     draw_case(&t, one_in(8) ? s->size / 2 : s->size / 100);
     work_out(&t);
-    check_pass(&t, false), check_pass(&t, true);
+    check_pass(&t, false), check_pass(&t, true), check_in_place(&t);
   }
 }

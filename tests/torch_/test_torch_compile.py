@@ -28,7 +28,7 @@ def blocks(monkeypatch):
 
     def noted(self, x, *parts):
         letters = "gnra" if isinstance(parts[0], block.Gate) else "cnra"
-        seen.append("".join(c for c, part in zip(letters, parts, strict=True) if part is not None))
+        seen.append("".join(c for c, part in zip(letters, parts, strict=False) if part is not None))
         return call(self, x, *parts)
 
     monkeypatch.setattr(block.Block, "__call__", noted)
@@ -438,7 +438,7 @@ def test_the_arena_reuses_memory_and_never_shares_it():
     pyconv.release_memory()
     live, starts = {}, set()
     for i, size in enumerate(torch.randint(1, 5000, (400,)).tolist()):
-        live[i] = arena.arena_allocator((size,), (1,), torch.float32)().fill_(i)
+        live[i] = arena.allocator_like(torch.empty(size), True)().fill_(i)
         starts.add(live[i].data_ptr())
         if len(live) > 8:
             gone = list(live)[size % 9]

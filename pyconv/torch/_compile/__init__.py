@@ -4,9 +4,11 @@ Dynamo's graph holds calls at the level of torch.nn.functional. Chains of them b
 the rest runs as it is, under PyTorch's own autograd. Nothing is generated but Python.
 
     compiling   steps: what a node is -> chains: which steps join -> layout: where results lie
+                -> segments: which blocks run together
                 values: what Dynamo knows of tensors; effects: what other nodes read and write
-    running     block -> functions: derivatives -> launches -> arena
+    running     block -> tape: one node of autograd -> program -> arena
                   +-> gates, and frozen: folded and packed weights
+    planning    tape -> kernels: derivatives -> launches -> program
 """
 
 import functools
@@ -26,6 +28,7 @@ from .checkpoints import use_eager_checkpoints
 from .effects import is_analysable, mend_dropouts
 from .layout import place_results
 from .means import use_sums
+from .segments import join_blocks
 from .steps import use_pyconv_functions
 
 _DEFAULTS = {"freeze": False, "algorithm": "auto"}
@@ -41,6 +44,7 @@ def _rewritten(module: fx.GraphModule, options: Mapping[str, Any] | None) -> fx.
         mend_dropouts(graph)
         fuse(graph, **options)
         place_results(graph)
+        join_blocks(graph)
         use_sums(graph)
     if options:
         use_pyconv_functions(graph, options["algorithm"])

@@ -8,7 +8,6 @@ that fits wastes little, whatever their sizes.
 import bisect
 import contextlib
 import functools
-import math
 import mmap
 import os
 import threading
@@ -33,13 +32,13 @@ _PAGE, _STAGGER = 4096, 5 * 64
 _ACCESS = mmap.ACCESS_COPY if hasattr(os, "fork") else mmap.ACCESS_WRITE
 
 
-class _Slab:
+def padded(size: int) -> int:
+    return -(-size // _PAGE) * _PAGE + _STAGGER
+
+
+class Gaps:
     def __init__(self, size: int) -> None:
-        memory = mmap.mmap(-1, size, access=_ACCESS)
-        with contextlib.suppress(AttributeError, OSError):  # not every system takes this advice
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        self.memory = memoryview(memory)
-        self.edges = [0, size]  # of the gaps: start, end, start, end...
+        self.edges = [0, size]  # start, end, start, end...
 
     def take(self, size: int) -> int | None:
         edges = self.edges
@@ -61,6 +60,15 @@ class _Slab:
                 del edges[i]
             else:
                 edges.insert(i, edge)
+
+
+class _Slab(Gaps):
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        with contextlib.suppress(AttributeError, OSError):  # not every system takes this advice
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        self.memory = memoryview(memory)
 
 
 class _Arena:
@@ -119,10 +127,9 @@ def _empty(size: int, shape: Sequence[int], strides: Sequence[int], dtype: torch
     return torch.frombuffer(memory, dtype=dtype).as_strided_(shape, strides)
 
 
-def arena_allocator(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Allocate:
-    """For dense strides."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _SMALL:
-        return allocator(shape, strides, dtype)
-    padded = -(-size // _PAGE) * _PAGE + _STAGGER
-    return functools.partial(_empty, padded, shape, strides, dtype)
+def allocator_like(outline: Tensor, hidden: bool) -> Allocate:
+    """For a dense outline."""
+    form = outline.shape, outline.stride(), outline.dtype
+    if not hidden or outline.nbytes < _SMALL:
+        return allocator(*form)
+    return functools.partial(_empty, padded(outline.nbytes), *form)

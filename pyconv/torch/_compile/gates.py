@@ -14,8 +14,9 @@ from ... import _native
 from .._autograd import Function
 from .._memory import DTYPES, Allocate, readable
 from .._plans import planned
-from .functions import as_type, is_plain
-from .launches import Placement, like, sum_type
+from .arena import allocator_like
+from .launches import like, sum_type
+from .tape import Placement, as_type, is_plain
 
 
 class Gate(NamedTuple):
@@ -23,16 +24,17 @@ class Gate(NamedTuple):
 
 
 def _plan_forward(place: Placement, tensors: Sequence[Tensor]) -> Allocate:
-    return place.output(tensors[0].shape, tensors[0])[1]
+    return allocator_like(place.layout.output(tensors[0].shape, tensors[0]), place.hidden)
 
 
 def _plan_backward(place: Placement, tensors: Sequence[Tensor]) -> Any:
     x, dy, scales = tensors
-    strides, allocate = like(x, place.hidden_dx)
+    dx = like(x)
     how: Any = {"backward": True, "statistics": None, "threads": torch.get_num_threads()}
     norm = _native.Norm(DTYPES[x.dtype], (1, *x.shape[1:]), **how)
     named = {"x": x.stride(), "dy": dy.stride(), "scale": scales.stride()[1:2]}
-    return allocate, _native.NormLaunch(norm, named | {"dx": tuple(strides), "dscale": (1,)})
+    launch = _native.NormLaunch(norm, named | {"dx": dx.stride(), "dscale": (1,)})
+    return allocator_like(dx, place.hidden_dx), launch
 
 
 class Multiply(Function):

@@ -1,130 +1,147 @@
-"""The kernels as blocks call them: on tensors, with no derivatives."""
+"""Adding a convolution, its gradients or a norm to a program. All tensors here are outlines."""
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ... import _native
-from ..._core.arguments import ACTIVATIONS, BACKWARD_BIAS, BACKWARD_DATA, BACKWARD_WEIGHT
+from ..._core.arguments import ACTIVATIONS, BACKWARD_BIAS, BACKWARD_WEIGHT, FORWARD
 from ..._core.layout import dense_strides
 from .._aten import Settings
-from .._memory import DTYPES, Allocate, allocator, readable
-from .._plans import Given, execute, plan_forward, planned
-from .arena import arena_allocator
-
-_NORM_INPUTS = ("x", "dy", "y", "residual", "scale", "shift", "mean", "variance")
+from .._memory import DTYPES, Allocate
+from .._plans import Given, plan_backward, plan_forward, planned
+from .program import Draft, outline
 
 
-class Placement(NamedTuple):
-    """Where a kernel's results go."""
+def like(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor, device="meta")
 
-    order: tuple[int, ...] | None  # of y's axes, outermost first; None for that of x
-    hidden: bool  # whether y may lie in the arena,
-    hidden_dx: bool  # and the gradients
-    hidden_dresidual: bool = False
+
+class Layout(NamedTuple):
+    """How a kernel's results lie. A gradient lies as its operand does."""
+
+    order: tuple[int, ...] | None = None  # of y's axes, outermost first; None for that of x
 
     def __call__(
         self, pass_: int, shape: tuple[int, ...], given: Given, settings: Settings
     ) -> tuple[Sequence[int], Allocate]:
         x = given["input"]
-        if pass_ == BACKWARD_BIAS:
-            return _result(shape, (1,), x.dtype, False)
-        if pass_ == BACKWARD_WEIGHT:
-            return like(given["weight"], False)
-        return like(x, self.hidden_dx) if pass_ == BACKWARD_DATA else self.output(shape, x)
+        if pass_ == FORWARD:
+            result = self.output(shape, x)
+        elif pass_ == BACKWARD_BIAS:
+            result = outline(shape, (1,), x.dtype)
+        else:
+            result = like(given["weight"] if pass_ == BACKWARD_WEIGHT else x)
+        return result.stride(), partial(outline, shape, result.stride(), x.dtype)
 
-    def output(self, shape: Sequence[int], x: Tensor) -> tuple[Sequence[int], Allocate]:
+    def output(self, shape: Sequence[int], x: Tensor) -> Tensor:
         if self.order is None:
-            return like(x, self.hidden)
-        return _result(shape, dense_strides(shape, 1, self.order), x.dtype, self.hidden)
+            return like(x)
+        return outline(shape, dense_strides(shape, 1, self.order), x.dtype)
 
 
-def _result(
-    shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, hidden: bool = False
-) -> tuple[Sequence[int], Allocate]:
-    return strides, (arena_allocator if hidden else allocator)(shape, strides, dtype)
-
-
-def like(tensor: Tensor, hidden: bool) -> tuple[Sequence[int], Allocate]:
-    strides = torch.empty_like(tensor, device="meta").stride()
-    return _result(tensor.shape, strides, tensor.dtype, hidden)
-
-
-def _readable(tensors: Sequence[Tensor | None]) -> tuple[Sequence[Tensor | None], list[int]]:
-    addresses = [tensor.data_ptr() for tensor in tensors if tensor is not None]
-    if 0 in addresses or math.gcd(*addresses) % torch.float64.itemsize:  # rare: look closer
-        tensors = [tensor if tensor is None else readable(tensor) for tensor in tensors]
-        addresses = [tensor.data_ptr() for tensor in tensors if tensor is not None]
-    return tensors, addresses
+def _with_packed(launch: _native.Launch, packed: _native.PackedWeights, *addresses: int) -> None:
+    launch(*addresses, packed=packed)
 
 
 def convolve(
-    place: Placement,
-    tensors: Sequence[Tensor | None],
-    settings: Sequence[Any],
-    activation: Sequence[Any],
-    packed: _native.PackedWeights | None = None,
+    draft: Draft, layout: Layout, tensors: Sequence[Any], packed: int | None, *options: Any
 ) -> Tensor:
-    """`tensors` are x, w, bias and residual."""
-    tensors, addresses = _readable(tensors)
-    plan = planned(plan_forward, place, tensors, settings, *activation[:2])
-    return execute(plan, *addresses, packed=packed)
+    """`tensors` are x, w, bias and residual. `packed` is the number of one of the run's extras."""
+    allocate, launch = planned(plan_forward, layout, tensors, *options)
+    operands = [y := allocate(), *(each for each in tensors if each is not None)]
+    if packed is None:
+        draft.call(launch, operands, [y])
+    else:
+        draft.call(partial(_with_packed, launch), [packed, *operands], [y])
+    return y
+
+
+def _may_take_place(draft: Draft, old: Tensor | None, new: Tensor) -> bool:
+    return old is not None and old in draft.made and old.stride() == new.stride()
+
+
+def convolve_backward(
+    draft: Draft, tensors: Sequence[Tensor], settings: Any, needs: Any, onto: Tensor | None
+) -> Sequence[Any]:
+    """dx, dw and db, from x, w and dy. If dx could be added to `onto`, it is that tensor."""
+    for_dx, for_dw, for_db = planned(plan_backward, Layout(), tensors, settings, needs)
+    dx: Any = None
+    dw = db = None
+    if for_dw:
+        dw, db = for_dw.allocate(), for_db and for_db()
+        biases = [] if db is None else [db]
+        draft.call(for_dw.launch, [dw, *tensors, *biases], [dw, *biases])
+    elif for_db:
+        draft.call(for_db.launch, [db := for_db.allocate(), *tensors], [db])
+    if for_dx:  # last, so that the layer below finds it in cache
+        dx, launch = for_dx.allocate(), for_dx.launch
+        if _may_take_place(draft, onto, dx):
+            dx, launch = onto, partial(launch, accumulate=True)
+        draft.call(launch, [dx, *tensors], [dx])
+    return dx, dw, db
 
 
 def sum_type(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
-def _plan_norm(
-    place: Placement, tensors: Sequence[Any], wanted: Sequence[str], *options: Any
-) -> tuple[list[Allocate], _native.NormLaunch]:
-    groups, statistics, eps, activation, slope = options
-    x, dy, *_ = tensors
+class NormOptions(NamedTuple):
+    groups: int | None = 0  # 0 for batch norm, and None for instance norm
+    statistics: str | None = None  # "measured" or "given"
+    eps: float = 0.0
+    activation: str | None = None
+    slope: float = 0.0
+
+    def groups_of(self, x: Tensor) -> int:
+        return x.shape[1] if self.groups is None else self.groups
+
+
+def _plan_norm(names: Sequence[str], tensors: Sequence[Tensor], options: NormOptions) -> Any:
+    x = tensors[names.index("x")]
     norm = _native.Norm(
         DTYPES[x.dtype],
         x.shape,
-        backward=dy is not None,
-        groups=groups,
-        statistics=statistics,
-        eps=eps,
-        activation=ACTIVATIONS.index(activation),
-        negative_slope=slope,
+        backward="dy" in names,
+        groups=options.groups_of(x),
+        statistics=options.statistics,
+        eps=options.eps,
+        activation=ACTIVATIONS.index(options.activation),
+        negative_slope=options.slope,
         threads=torch.get_num_threads(),
     )
-    for name, tensor in zip(_NORM_INPUTS, tensors, strict=True):
-        shapes = [x.shape] if name in _NORM_INPUTS[:4] else [x.shape[1:2]]
-        if name in ("mean", "variance") and groups:
-            shapes = [(len(x), groups)]
-        if tensor is not None and tensor.shape not in shapes:
-            raise ValueError(
-                f"{name} has shape {tuple(tensor.shape)}, but needs {tuple(shapes[0])}"
-            )
-    by_channel = _result(x.shape[1:2], (1,), sum_type(x.dtype))
-    by_group = _result((len(x), groups), (groups, 1), sum_type(x.dtype)) if groups else by_channel
-    results = {
-        "y": place.output(x.shape, x),
-        "mean": by_group,
-        "variance": by_group,
-        "dx": like(x, place.hidden_dx),
-        "dresidual": like(x, place.hidden_dresidual),
-        "dscale": by_channel,
-        "dshift": by_channel,
-    }
-    given = zip(_NORM_INPUTS, tensors, strict=True)
-    strides = {name: tensor.stride() for name, tensor in given if tensor is not None}
-    strides |= {name: results[name][0] for name in wanted}
-    return [results[name][1] for name in wanted], _native.NormLaunch(norm, strides)
+    return _native.NormLaunch(norm, dict(zip(names, map(Tensor.stride, tensors), strict=True)))
+
+
+def _norm_tensor(name: str, x: Tensor, layout: Layout, groups: int) -> Tensor:
+    if name in ("mean", "variance") and groups:
+        return outline((len(x), groups), (groups, 1), sum_type(x.dtype))
+    if name in ("mean", "variance", "scale", "shift", "dscale", "dshift"):
+        return outline(x.shape[1:2], (1,), sum_type(x.dtype))
+    return layout.output(x.shape, x)
 
 
 def normalize(
-    place: Placement, tensors: Sequence[Tensor | None], wanted: Sequence[str], *options: Any
-) -> list[Tensor]:
-    """Either pass. `tensors` are those of _NORM_INPUTS, and `wanted` names the results."""
-    tensors, addresses = _readable(tensors)
-    allocators, launch = planned(_plan_norm, place, tensors, wanted, *options)
-    results = [allocate() for allocate in allocators]
-    launch(*addresses, *map(Tensor.data_ptr, results))
+    draft: Draft,
+    options: NormOptions,
+    wanted: Sequence[str],
+    layout: Layout | None = None,
+    spare: Tensor | None = None,
+    **given: Any,
+) -> dict[str, Tensor]:
+    """Either pass, with tensors named as the C API's slots. The first result may take the place
+    of `spare`, which must be dy or the residual: fresh memory would be read for nothing."""
+    x, given = given["x"], {name: each for name, each in given.items() if each is not None}
+    new = partial(_norm_tensor, x=x, layout=layout or Layout(), groups=options.groups_of(x))
+    for name, tensor in given.items():
+        if tensor.shape != (shape := new(name).shape):
+            raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but needs {tuple(shape)}")
+    results = {name: new(name) for name in wanted}
+    if spare is not None and _may_take_place(draft, spare, results[wanted[0]]):
+        results[wanted[0]] = spare
+    names, tensors = zip(*(given | results).items(), strict=True)
+    draft.call(planned(_plan_norm, names, tensors, options), tensors, [*results.values()])
     return results

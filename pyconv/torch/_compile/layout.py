@@ -11,6 +11,8 @@ from torch import Tensor, fx
 from ..._core.layout import dense_strides
 from .block import Block, Conv, Linear
 from .effects import hands_gradient_on, ignores_strides
+from .launches import Layout
+from .tape import Placement
 from .values import axis_order, storages_of, tensors_of, value_of
 
 
@@ -51,8 +53,8 @@ def place_results(graph: fx.Graph) -> None:
         is_new, is_exposed = not own <= storages_of(*inputs), bool(own & exposed)
         if isinstance(node.target, Block):
             x, layer, _, residual, activation = node.args
-            order = _order(node, is_exposed)
-            node.target.place(order, not is_exposed, is_private(x), is_private(residual))
+            layout = Layout(_order(node, is_exposed))
+            node.target.place = Placement(layout, not is_exposed, *map(is_private, (x, residual)))
             handed_to = [residual] if residual and not activation else []
             may_differ = not is_exposed or isinstance(layer, Linear)
         else:
