@@ -2,21 +2,19 @@
 
 import copy
 import itertools
-import sys
 
 import pytest
 
 pytest.importorskip("torch")
 
 import torch
-import torch.distributed.nn  # before there is a group: see examples/torch_ddp.py
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import pyconv.torch
-from pyconv.torch._compile import arena, block, steps
+from pyconv.torch._compile import arena, block, frozen, steps
 
 C = 4
 
@@ -162,6 +160,26 @@ def test_gates(blocks):
     assert blocks[:5] == ["c", "ca", "g", "g", "cr"]
 
 
+def test_factors_for_each_channel(blocks):
+    def scaled(m, x):
+        y = (m.a.bias[:, None, None] * m.a(x)).add_(x)
+        return F.gelu(y.mul(m.b.bias.view(1, C, 1, 1))) * m.norm.running_var.view(C, 1, 1)
+
+    assert_follows_eager(Net(scaled))
+    assert blocks[:3] == ["cnr", "na", "cnr"]
+
+
+def test_blocks_that_feed_only_each_other_are_one_node():
+    model = Net(lambda m, x: residual_block(m, F.relu(m.a(m.b(x)) + x)))
+    y = compiled(model)(x := batch().requires_grad_())
+    assert {type(node).__name__ for node, _ in y.grad_fn.next_functions if node} == {
+        "AccumulateGrad"
+    }
+    dy, (want,) = y.detach().cos(), torch.autograd.grad(model(x).sin().sum(), x)
+    for _ in range(2):  # neither dy nor what was saved is overwritten
+        torch.testing.assert_close(torch.autograd.grad(y, x, dy, retain_graph=True)[0], want)
+
+
 def changes_the_input_on_the_way(m, x):
     x = x * 2
     y = m.a(x.detach().clone()) + F.conv2d(x, m.b.weight.detach(), padding=1)
@@ -211,6 +229,17 @@ def adds_a_leaf_in_place(m, x):
     return m.b(y)
 
 
+def changes_the_input_between_blocks(m, x):
+    constant = x.detach().clone()
+    y = F.conv2d(constant, m.a.weight.detach(), padding=1)
+    constant.mul_(2)
+    return m.b(y) + x
+
+
+def uses_the_statistics_that_it_tracks(m, x):
+    return F.batch_norm(m.norm(m.a(x)), m.norm.running_mean, m.norm.running_var)
+
+
 def leaves_no_grad(m, x):
     with torch.no_grad():
         y = m.a(x)
@@ -228,9 +257,13 @@ AWKWARD = {
             changes_the_residual_later,
             changes_through_an_idle_dropout,
             adds_a_leaf_in_place,
+            changes_the_input_between_blocks,
+            uses_the_statistics_that_it_tracks,
             leaves_no_grad,
         )
     },
+    "a result as the filter": lambda m, x: F.conv2d(m.a(x), m.b(x)),
+    "a block's own input added": lambda m, x: m.b(m.b(y := m.a(x)) + y),
     "one norm in two branches": lambda m, x: (m.norm(m.a(x)) + m.norm(m.b(x))).relu(),
     "a result used twice": lambda m, x: m.norm(y := m.a(x)) + y + (z := m.b(x)).add(z),
     "other additions": lambda m, x: torch.add(m.a(x), x, alpha=2) + (m.b(x) + x[:1]),
@@ -284,10 +317,10 @@ def test_graph_breaks_and_a_cumulative_average():
     assert_follows_eager(Net(broken, norm=nn.BatchNorm2d(C, momentum=None)), fullgraph=False)
 
 
-@pytest.mark.parametrize("frozen", [("a", "norm"), ("norm", "other"), ("a", "b", "norm", "other")])
-def test_frozen_layers(frozen):
+@pytest.mark.parametrize("names", [("a", "norm"), ("norm", "other"), ("a", "b", "norm", "other")])
+def test_frozen_layers(names):
     model = Net(residual_block)
-    for name in frozen:
+    for name in names:
         getattr(model, name).eval().requires_grad_(False)
     torch.testing.assert_close(step(compiled(model), x := batch()), step(model, x))
 
@@ -313,23 +346,6 @@ def test_a_checkpoint_draws_the_same_numbers_again(blocks, reentrant):
     assert blocks == ["cna", "cnra"] * 2
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_ddp_which_cuts_the_graph_into_buckets(blocks, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    wide = 4096  # so that each filter fills a bucket
-    layers = {"a": nn.Conv2d(C, wide, 3, 1, 1), "b": nn.Conv2d(wide, C, 3, 1, 1)}
-    model, x = Net(residual_block, norm=nn.BatchNorm2d(wide), **layers), batch()
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
-    try:
-        replica = nn.parallel.DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1)
-        fast = torch.compile(replica, backend="pyconv")
-        for _ in range(2):
-            torch.testing.assert_close(step(fast, x), step(model, x))
-    finally:
-        torch.distributed.destroy_process_group()
-    assert "".join(blocks).count("c") == "".join(blocks).count("n") == 4
-
-
 def test_tensor_subclasses_and_dual_tensors_stay_pytorchs(blocks):
     class Marked(torch.Tensor):
         pass
@@ -345,14 +361,15 @@ def test_tensor_subclasses_and_dual_tensors_stay_pytorchs(blocks):
     assert not blocks
 
 
-def test_higher_and_batched_derivatives():
+@pytest.mark.parametrize("n", [1, 3])
+def test_higher_and_batched_derivatives(n):
     def derivatives(model):
         y, trained = model(x), [each for each in model.parameters() if each.requires_grad]
         (dx,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
         rows = torch.autograd.grad(y, x, torch.stack([y, -y]), True, is_grads_batched=True)
         return rows, torch.autograd.grad(dx.square().sum(), trained)
 
-    x = batch().requires_grad_()
+    x = batch(n, C, 6, 5).requires_grad_()
     model = Net(lambda m, x: residual_block(m, m.norm(squeeze_and_excite(m, m.a(x).relu()))))
     model.other = nn.GroupNorm(2, C).double()
     for training in (True, False):
@@ -400,8 +417,10 @@ def test_fifty_steps_stay_as_close_as_eagers_two_formats():
     assert (got - want).norm() < 3 * (other - want).norm()
 
 
+@pytest.mark.parametrize("depth", [1, 1000], ids=["unfolded", "folded"])
 @torch.no_grad()
-def test_freeze_keeps_models_of_one_class_apart_and_sees_a_checkpoint():
+def test_freeze_keeps_models_of_one_class_apart_and_sees_a_checkpoint(monkeypatch, depth):
+    monkeypatch.setattr(frozen, "_UNFOLDED_DEPTH", depth)
     models, x = [Net(residual_block).eval() for _ in range(3)], batch()
     fast = [torch.compile(each, backend="pyconv", options={"freeze": True}) for each in models[:2]]
     for _, i in itertools.product(range(2), range(2)):

@@ -1,5 +1,6 @@
 """Threads, forked workers, and several ranks."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -118,6 +119,23 @@ def test_python_threads_share_a_model():
     torch.testing.assert_close(got, [results(model, x) for x in batches])
 
 
+def check_back_end(rank):
+    """Dynamo cuts the graph where the buckets end. Each rank has its own batch statistics."""
+    torch.manual_seed(0)
+    wide, nn = 4096, torch.nn  # so that each filter fills a bucket
+    layers = nn.Conv2d(4, wide, 3), nn.BatchNorm2d(wide), nn.SiLU(), nn.Conv2d(wide, 4, 3)
+    model = nn.Sequential(*layers, nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1)).double()
+    eager, fast = (DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1) for _ in "ef")
+    fast = torch.compile(fast, backend="pyconv")
+    for x in torch.randn(3, 2, 3, 4, 7, 7, dtype=torch.float64)[:, rank]:
+        for replica in (eager, fast):
+            replica.zero_grad()
+            (y := replica(x)).sin().mean().backward()
+            torch.optim.SGD(replica.parameters(), 0.1).step()
+        assert type(y.grad_fn).__name__ == "_PlayBackward"
+        torch.testing.assert_close(*([*each.state_dict().values()] for each in (fast, eager)))
+
+
 def train_rank(rank, model, x, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -127,12 +145,13 @@ def train_rank(rank, model, x, folder):
         replica(x.chunk(2)[rank]).square().mean().backward()
     torch.save([each.grad for each in replica.parameters()], folder / f"{rank}.pt")
     del replica
+    check_back_end(rank)
     distributed.barrier()
     distributed.destroy_process_group()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_match_one_process_on_the_joined_batch(tmp_path):
+def test_two_ranks_of_a_converted_and_of_a_compiled_model(tmp_path):
     model, x = small_network(), images(6)
     torch.multiprocessing.spawn(train_rank, (model, x, tmp_path), nprocs=2)
     want = torch.autograd.grad(model(x).square().mean(), list(model.parameters()))

@@ -31,9 +31,13 @@ class Norm(NamedTuple):
     running_mean: Any
     running_var: Any
     groups: Any  # 0 for batch norm, and None for instance norm
-    measures: bool  # or else it uses the running statistics
+    measures: bool  # or else it uses the running statistics; without those it only scales
     momentum: Any
     eps: Any
+
+    @property
+    def is_fixed(self) -> bool:
+        return not self.measures and self.running_mean is not None
 
 
 class Activation(NamedTuple):
@@ -126,6 +130,8 @@ class Block:
         self, tape: Tape, x: int, norm: Norm, residual: int, activation: Activation, hidden: bool
     ) -> int:
         dtype, has_running = sum_type(self._dtype), norm.running_mean is not None
+        if not (norm.measures or has_running or norm.scale is None):  # a product's factors
+            norm = norm._replace(scale=norm.scale.flatten())
         scale, shift = (tape.place_of(as_type(each, dtype)) for each in norm[:2])
         mean, variance = (
             tape.new_place() if norm.measures else tape.place_of(as_type(each, dtype))

@@ -83,7 +83,7 @@ def _can_freeze(layer: Step | None, norm: Step | None) -> bool:
         value_of(layer.weight), nn.Parameter
     ):
         return False
-    tensors = [*layer[:2], *(norm[:4] if isinstance(norm, Norm) and not norm.measures else ())]
+    tensors = [*layer[:2], *(norm[:4] if isinstance(norm, Norm) and norm.is_fixed else ())]
     return all(each is None or each.op == "placeholder" for each in tensors)
 
 

@@ -47,7 +47,7 @@ class FrozenLayers:
 
     def get(self, layer: Any, norm: Any, dtype: torch.dtype) -> tuple[Any, Any, PackedWeights]:
         """The layer to run, the norm that is left, and where to keep the packed filter."""
-        fixed, w = None if norm and norm.measures else norm, layer.weight
+        fixed, w = norm if norm and norm.is_fixed else None, layer.weight
         sources = layer[:2] + fixed[:4] if fixed else layer[:2]
         # Loading a checkpoint shows in the filter's version. Looking further would cost each call.
         state = version_of and not w.is_inference() and version_of(w), fixed and fixed.eps

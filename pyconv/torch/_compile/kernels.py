@@ -69,12 +69,14 @@ class Convolve(NamedTuple):
 
 def _norm_on_pytorch(inputs: Sequence[Any], statistics: Any, options: NormOptions) -> Tensor:
     (x, scale, shift), (_, kind, eps, activation, slope) = inputs, options
-    z: Tensor = x.to(sum_type(x.dtype))
+    z: Tensor = x.to(sum_type(x.dtype)).contiguous()
     if groups := options.groups_of(x):
-        z = F.group_norm(z.contiguous(), groups, scale, shift, eps)
+        z = F.group_norm(z, groups, scale, shift, eps)
     elif kind:
         mean, variance = statistics if kind == "given" else (None, None)
         z = torch.batch_norm(z, scale, shift, mean, variance, kind == "measured", 0.0, eps, False)
+    elif scale is not None:
+        z = z * scale.view(-1, *[1] * (z.dim() - 2))
     if activation:
         z = F.leaky_relu(z, slope) if activation == "leaky_relu" else getattr(F, activation)(z)
     return z.to(x.dtype)
@@ -129,9 +131,10 @@ class Normalize(NamedTuple):
         return None, None, None, dy
 
     def backward_on_pytorch(self, values: Values, dy: Tensor, needs: Needs) -> Sequence[Any]:
-        options = self.options
+        # PyTorch's norms misread some channels-last tensors of one sample.
+        options, dy = self.options, dy.contiguous()
         if self._shown:
-            dy = _through_result(dy, values[self.y], options.slope)
+            dy = _through_result(dy, values[self.y], options.slope).contiguous()
             options = options._replace(activation=None)
         found: Iterator[Tensor] = iter(())
         differentiable = torch.is_grad_enabled()

@@ -106,11 +106,16 @@ def _mul(input: Any, other: Any) -> _Read:
     if _elements(value_of(input).shape) < _elements(value_of(other).shape):
         input, other = other, input
     x, factors = value_of(input), value_of(other)
-    both_learn = x.requires_grad and factors.requires_grad
-    if not both_learn or x.dim() not in (3, 4, 5) or x.dtype != factors.dtype:
+    if x.dim() not in (3, 4, 5) or x.dtype != factors.dtype:
         return None
-    is_gate = are_equal(factors.shape, (*x.shape[:2], *[1] * (x.dim() - 2)))
-    return (input, Gate(other)) if is_gate and _elements(x.shape[1:]) >= _GATE_ELEMENTS else None
+    saves_more = x.requires_grad and not factors.requires_grad  # than eager PyTorch would
+    if saves_more or _elements(x.shape[1:]) < _GATE_ELEMENTS:
+        return None
+    shape, pixel = (1,) * (x.dim() - factors.dim()) + factors.shape, (1,) * (x.dim() - 2)
+    if are_equal(shape, (1, x.shape[1], *pixel)):
+        return input, Norm(other, None, None, None, 0, False, 0.0, 0.0)
+    is_gate = x.requires_grad and are_equal(factors.shape, (*x.shape[:2], *pixel))
+    return (input, Gate(other)) if is_gate else None
 
 
 def _batch_norm(
