@@ -79,7 +79,6 @@ static void correlate(const correlation *call) {
     else pack_b(&p, call->buffer + a_bytes);
     for (p.first_input = 0; p.first_input < inputs; p.first_input += summed) {
       p.c = call->c.data + p.done + p.first_input * call->c_input;
-
       correlate_plane(&p, split);
     }
     p.done += p.lanes * (int64_t)sizeof(real);

@@ -88,7 +88,7 @@ INLINE void plane_taps(plane_state *s, plane_shape shape, int taps, int64_t a_st
   vec b[SLIDING_TAPS];
   UNROLLED for (int j = 0; j < taps; j++, s->b += s->b_step) {
     b[j] = vec_load(s->b);
-    IN_REGISTER(b[j]);
+    if (taps == 1) IN_REGISTER(b[j]);
   }
   UNROLLED for (int r = 0; r < shape.runs; r++) {
     UNROLLED for (int at = 0; at < (shape.width - 1) * shape.step + taps; at++) {

@@ -32,6 +32,16 @@ INLINE vec vec_permute(vec v, lane_index index) {
   return (vec)_mm256_permutevar8x32_ps((__m256)v, (__m256i)words);
 }
 
+/* A shuffle of bytes reads its index from memory, which leaves the register to a sum. */
+#define HAS_NEAR_PERMUTE
+INLINE lane_index near_index(lane_index lanes) {
+  return lanes * 0x08080808 + (lane_index)_mm256_set1_epi64x(0x0706050403020100);
+}
+INLINE vec vec_permute_near(vec v, const lane_index *index) {
+  __asm__("vpshufb %1, %0, %0" : "+x"(v) : "m"(*index));
+  return v;
+}
+
 INLINE vec vec_evens(vec a, vec b) { return _mm256_permute4x64_pd(_mm256_unpacklo_pd(a, b), 0xd8); }
 
 INLINE vec vec_flip_blocks(vec v) {
