@@ -10,7 +10,8 @@ PREFIX ?= /usr/local
 include csrc/flags.mk
 
 # Clang only warns of another architecture's flags.
-accepts = $(shell echo 'int probe;' | $(CC) -Werror $(1) -x c -c - -o /dev/null 2>/dev/null && echo 1)
+accepts = $(shell mkdir -p $(BUILD) && echo "int probe;" >$(BUILD)/probe.c && \
+  $(CC) -Werror $(1) -c $(BUILD)/probe.c -o $(BUILD)/probe.o 2>/dev/null && echo 1)
 ISAS := $(foreach isa,$(isas),$(if $(call accepts,$(flags_$(isa))),$(isa)))
 OPTIONAL := $(foreach flag,$(optional),$(if $(call accepts,$(flag)),$(flag)))
 
