@@ -53,8 +53,10 @@ check-races:
 $(BUILD)/csrc/kernels/targets/generic%.o: override CFLAGS += $(GENERIC_CFLAGS)
 CROSS_CFLAGS ?= -O1
 cross = GENERIC_CFLAGS=-O0 CFLAGS='$(CROSS_CFLAGS) -Wall -Werror'
+# All but `processes`: QEMU 7.2 aborts when the forked child of several threads starts one.
+QEMU_SUITES := basics team kernels copies problems solvers frozen threads descriptors norms
 on_neon = LDFLAGS=-static RUNNER=qemu-aarch64 \
-  CHECK_OPTIONS='$(call options,--count $(1) --size 100000 --isa neon)'
+  CHECK_OPTIONS='$(call options,--count $(1) --size 100000 --isa neon $(QEMU_SUITES))'
 
 check-arm: CROSS_CFLAGS = -O3
 check-arm:
