@@ -119,12 +119,21 @@ def test_python_threads_share_a_model():
     torch.testing.assert_close(got, [results(model, x) for x in batches])
 
 
+class Chain(torch.nn.ModuleList):
+    """Under DDP, Dynamo compiles no frame of PyTorch's own, such as Sequential's."""
+
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
 def check_back_end(rank):
     """Dynamo cuts the graph where the buckets end. Each rank has its own batch statistics."""
     torch.manual_seed(0)
     wide, nn = 4096, torch.nn  # so that each filter fills a bucket
     layers = nn.Conv2d(4, wide, 3), nn.BatchNorm2d(wide), nn.SiLU(), nn.Conv2d(wide, 4, 3)
-    model = nn.Sequential(*layers, nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1)).double()
+    model = Chain([*layers, nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 1)]).double()
     eager, fast = (DistributedDataParallel(copy.deepcopy(model), bucket_cap_mb=1) for _ in "ef")
     fast = torch.compile(fast, backend="pyconv")
     for x in torch.randn(3, 2, 3, 4, 7, 7, dtype=torch.float64)[:, rank]:
