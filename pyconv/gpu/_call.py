@@ -10,9 +10,13 @@ import numpy as np
 import torch
 
 from .._cpu.signature import OPERAND_SLOTS, SIGNATURES, remember
+from .._native import options_key
 from ._integers import needs_exact_sums, sum_on_cpu
 from ._launch import Plan, Tensors
 from ._signature import DTYPES, ROLES, Signature, check_dtype, signature_of
+
+_ABSENT = object()
+_OPTIONAL = frozenset(("bias", "residual", "out"))
 
 
 def tf32_allowed() -> bool:
@@ -24,14 +28,24 @@ def _take_tensors(pass_: str, arguments: dict[str, Any]) -> Tensors:
     """Leaves the options in `arguments`."""
     tensors: Tensors = {}
     for name in ROLES[pass_]:
-        if name not in arguments:
+        value = arguments.pop(name, _ABSENT)
+        if value is _ABSENT or (value is None and name in _OPTIONAL):
             continue
-        value = arguments.pop(name)
-        if name == "bias" and isinstance(value, Real):
+        if name == "bias" and not isinstance(value, torch.Tensor) and isinstance(value, Real):
             value = tensors["x"].new_full((), float(value), dtype=torch.float32)
-        if value is not None or name not in ("bias", "residual", "out"):
-            tensors[name] = as_real_tensor(name, value)
+        tensors[name] = as_real_tensor(name, value)
     return tensors
+
+
+def _have_one_float_type(tensors: Tensors) -> bool:
+    """Of those that are multiplied. The first is."""
+    dtype = None
+    for name, each in tensors.items():
+        if dtype is None:
+            dtype = each.dtype
+        elif name not in _OPTIONAL and each.dtype is not dtype:
+            return False
+    return dtype in DTYPES
 
 
 def as_real_tensor(name: str, value: object) -> torch.Tensor:
@@ -81,6 +95,12 @@ def check_apart(out_name: str, out: torch.Tensor, tensors: Tensors) -> None:
             raise ValueError(f"{out_name} overlaps {name} in memory; a result needs its own")
 
 
+def _key_of(options: dict[str, Any]) -> object:
+    """Lists can be part of it, and 1.0 does not pass for 1. Text is slower, but takes anything."""
+    key = options_key(*options.values())
+    return key if type(key) is bytes else repr([*options.values()])
+
+
 def signature_for(pass_: str, tensors: Tensors, options: dict[str, Any]) -> Signature:
     """`options` are a function's other arguments by name; those left out have their defaults."""
     described = [
@@ -88,8 +108,7 @@ def signature_for(pass_: str, tensors: Tensors, options: dict[str, Any]) -> Sign
         for name, each in tensors.items()
     ]
     tf32 = described[0][3] == torch.float32 and tf32_allowed()
-    # As text, lists can be part of a key, and 1.0 does not pass for 1.
-    key = (pass_, tf32, *options, repr([*options.values()]), *described)
+    key = (pass_, tf32, *options, _key_of(options), *described)
     signature: Signature | None = SIGNATURES.get(key)
     if signature is None:
         remember(key, signature := signature_of(pass_, described, tf32, options))
@@ -123,8 +142,7 @@ class Call:
         self.pass_, self.options = pass_, dict(arguments)
         self.tensors = tensors = _take_tensors(pass_, self.options)
         self.integers = None
-        types = {tensors[name].dtype for name in (*OPERAND_SLOTS, "matrix") if name in tensors}
-        if len(types) > 1 or not types <= DTYPES.keys():
+        if not _have_one_float_type(tensors):
             operands = {name: tensors[name] for name in tensors if name in OPERAND_SLOTS}
             self.integers = dict(tensors) if needs_exact_sums([*operands.values()]) else None
             _promote(operands, tensors, self.options["out_dtype"])
