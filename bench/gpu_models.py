@@ -26,7 +26,7 @@ Step = Callable[[], object]
 
 FORMATS = {"NHWC": torch.channels_last, "NCHW": torch.contiguous_format}
 MODES = {"training": True, "inference": False}
-EAGER_SECONDS, GRAPH_SECONDS = 5, 0.5
+GRAPH_SECONDS = 0.5
 
 
 def step(model: torch.nn.Module, x: torch.Tensor, training: bool) -> None:
@@ -73,10 +73,10 @@ def compile_case(case: tuple[str, int, str, str]) -> None:
     replayed(steps_of(*case)[0])
 
 
-def measure(name: str, batch: int, order: str, mode: str) -> dict[str, Any]:
+def measure(name: str, batch: int, order: str, mode: str, seconds: float) -> dict[str, Any]:
     steps = steps_of(name, batch, order, mode)
     record: dict[str, Any] = {"model": name, "batch": batch, "order": order, "mode": mode}
-    record["eager"] = compared(steps, 3, EAGER_SECONDS)
+    record["eager"] = compared(steps, 3, seconds)
     record["graph"] = compared([replayed(each) for each in steps], 1, GRAPH_SECONDS)
     cells = (
         "{:6.2f} {:6.2f} {:6.3f}x".format(*record[how]["ms"], record[how]["ratio"])
@@ -91,6 +91,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["resnet50", "mobilenet_v2", "convnext_tiny"])
     parser.add_argument("--batches", type=int, nargs="+", default=[128])
     parser.add_argument("--orders", choices=FORMATS, nargs="+", default=[*FORMATS])
+    parser.add_argument("--seconds", type=float, default=5, help="of eager steps (default 5)")
     parser.add_argument("--jobs", type=int, default=4, help="processes that compile (default 4)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     args = parser.parse_args()
@@ -104,7 +105,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     card = torch.cuda.get_device_name()
     print(f"{card}: milliseconds a step, converted and as it was: eager, and from a graph")
-    records = [measure(*case) for case in cases]
+    records = [measure(*case, args.seconds) for case in cases]
     if args.json:
         report = {"card": card, "torch": torch.__version__, "converted_and_plain": records}
         args.json.write_text(json.dumps(report, indent=1) + "\n")
