@@ -91,7 +91,7 @@ class Call(_native.BaseCall):
         if isinstance(array, Frozen):
             array, self.packed = thaw(array, dtype, packing_key)
             return array
-        for out in self.arrays.keys() & OUTS:
+        for out in sorted(self.arrays.keys() & OUTS):
             check_apart(out, self.arrays[out], {name: array})
         return np.array(array, dtype)
 

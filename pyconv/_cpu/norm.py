@@ -114,7 +114,7 @@ def norm_backward(
     inputs |= _given(residual=residual, scale=scale, shift=shift)
     outs = _entries("out", out, _GRADIENTS) if isinstance(out, tuple | list) else {"dx": out}
     results = {name: outs.get(name) for name in _GRADIENTS if name[1:] in inputs}
-    for name in outs.keys() - results.keys():
+    for name in sorted(outs.keys() - results.keys()):
         if outs[name] is not None:
             raise ValueError(f"out has an array for {name}, but {name[1:]} is None")
     kind = "given" if as_bool("fixed", fixed) else "measured"

@@ -167,7 +167,7 @@ def run_norm(
             check_apart(name, array, arrays)
             array = _native.new_array(shape, strides, dtype)
         elif not (array.dtype == dtype and array.flags.aligned):
-            for out in results.keys() & arrays.keys():
+            for out in sorted(results.keys() & arrays.keys()):
                 check_apart(out, arrays[out], {name: array})
             array = np.array(array, dtype)
         bound[name] = array

@@ -118,8 +118,9 @@ def signature_of(
     """`arrays` are those among the arguments, as NumPy views them. See `_native.BaseCall`."""
     types = {name: array.dtype for name, array in arrays.items()}
     names = OUTS if "bias out" in arguments else OUTS[:1]
-    for name in types.keys() - {*names}:
-        check_real(name, types[name])
+    for name, each in types.items():
+        if name not in names:
+            check_real(name, each)
     asked = [_result_type(name, types.get(name), arguments.get(f"{name}_dtype")) for name in names]
     operands = {name: types[name] for name in OPERAND_SLOTS if name in types}
     dtype = operand_type(operands, asked[0])
