@@ -32,8 +32,8 @@ class Chip(NamedTuple):
 def chip_of(device: torch.device) -> Chip:
     if INTERPRETED:
         return Chip("Triton interpreter", 4, 2**16, False)
+    name = torch.cuda.get_device_name(device)  # starts the driver, which Triton does not
     limits = triton.runtime.driver.active.utils.get_device_properties(device.index)
-    name = torch.cuda.get_device_name(device)
     is_hopper = torch.version.hip is None and torch.cuda.get_device_capability(device) == (9, 0)
     has_tma = is_hopper and tuple(map(int, triton.__version__.split(".")[:2])) <= _LAST_GLUON
     return Chip(name, limits["multiprocessor_count"], limits["max_shared_mem"], has_tma)
@@ -42,7 +42,8 @@ def chip_of(device: torch.device) -> Chip:
 @inline
 def follow_previous():
     """Every kernel starts with this. From Hopper on, its blocks are set up while the kernel before
-    it ends, which hides the launch. They must wait here before they touch memory."""
+    it ends, which hides the launch. They must wait here before they touch memory.
+    Starting them any earlier, by `gdc_launch_dependents`, slows weight gradients."""
     if not _INTERPRETED and cuda_capability_geq(9):
         gdc_wait()
 
