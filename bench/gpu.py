@@ -22,7 +22,7 @@ import pyconv.gpu
 from pyconv._cli.suite import Row, read_suite
 from pyconv._core.arguments import PASSES
 from pyconv._core.text import printable
-from pyconv.gpu._timing import device_seconds, event_seconds
+from pyconv.gpu._timing import alternating_seconds, device_seconds
 
 Call = Callable[[], torch.Tensor]
 Record = dict[str, Any]
@@ -68,13 +68,13 @@ def cudnn_call(row: Row, pass_: str, x: torch.Tensor, w: torch.Tensor, dy: torch
     return lambda: torch.ops.aten.convolution_backward(dy, x, w, None, *settings, mask)[index]
 
 
-def eager_seconds(calls: list[Call]) -> float:
-    def work() -> None:
+def eager_seconds(*sides: list[Call]) -> list[float]:
+    def work(calls: list[Call]) -> None:
         for turn in range(EAGER_CALLS):
             calls[turn % len(calls)]()
 
-    work()
-    return event_seconds(work) / EAGER_CALLS
+    works = [partial(work, calls) for calls in sides]
+    return [seconds / EAGER_CALLS for seconds in alternating_seconds(works)]
 
 
 def checked_workspace(ours: Call, theirs: Call) -> int:
@@ -101,7 +101,7 @@ def measure(row: Row, args: argparse.Namespace) -> list[Record]:
         record = {"name": row.name, "count": row.count, "pass": pass_}
         record["workspace_bytes"] = checked_workspace(ours[0], theirs[0])
         for mode, timer in (("device", device_seconds), ("eager", eager_seconds)):
-            record[f"{mode}_us"] = [round(timer(calls) * 1e6, 1) for calls in (ours, theirs)]
+            record[f"{mode}_us"] = [round(seconds * 1e6, 1) for seconds in timer(ours, theirs)]
         records.append(record)
     cells = (f"{a:7.1f} {b:7.1f} {b / a:5.2f}x" for a, b in (r["device_us"] for r in records))
     print(f"{printable(row.name):24}", *cells, sep=" | ", flush=True)

@@ -6,7 +6,6 @@ and `torch.matmul`. pyconv applies a bias and ReLU too; cuDNN is spared them.
 
 import argparse
 import json
-import statistics
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,6 @@ BLOCKS = {
     "resnext50.256at28": (256, 28, 3, 1, 32, 512),
 }
 PAIRS = "conv, conv", "conv, matmul", "cuDNN, matmul"
-ROUNDS = 3
 
 
 def measure(name: str, batch: int) -> dict[str, Any]:
@@ -60,8 +58,7 @@ def measure(name: str, batch: int) -> dict[str, Any]:
     got, want = calls[0]().float(), calls[2]().float()
     if not (got - want).norm() < 1e-2 * want.norm():
         raise SystemExit(f"the results of {name} differ")
-    rounds = [[device_seconds([call]) for call in calls] for _ in range(ROUNDS)]
-    ours, *others = (round(statistics.median(each) * 1e6, 1) for each in zip(*rounds, strict=True))
+    ours, *others = (round(each * 1e6, 1) for each in device_seconds(*([call] for call in calls)))
     cells = (f"{each:7.1f} {each / ours:5.2f}x" for each in others)
     print(f"{name:24} {ours:7.1f}", *cells, sep=" | ", flush=True)
     return {

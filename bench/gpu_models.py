@@ -52,7 +52,7 @@ def compared(steps: Sequence[Step], repeats: int, seconds: float) -> dict[str, A
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         for order in 1, -1:
-            rounds.append([event_seconds(work, 1) / repeats for work in works[::order]][::order])
+            rounds.append([event_seconds(work) / repeats for work in works[::order]][::order])
     times = [round(statistics.median(each) * 1e3, 2) for each in zip(*rounds, strict=True)]
     return {"ms": times, "ratio": round(statistics.median(b / a for a, b in rounds), 3)}
 

@@ -5,27 +5,22 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+Calls = Sequence[Callable[[], object]]
+
 _CALLS = 12
+_ROUNDS = 5
 
 
-def event_seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The median of several runs."""
-    times = []
-    for _ in range(repeats):
-        start, end = (
-            torch.Event("cuda", enable_timing=True),
-            torch.Event("cuda", enable_timing=True),
-        )
-        start.record()
-        work()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / 1e3)
-    return statistics.median(times)
+def event_seconds(work: Callable[[], object]) -> float:
+    start, end = torch.Event("cuda", enable_timing=True), torch.Event("cuda", enable_timing=True)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
 
 
-def device_seconds(calls: Sequence[Callable[[], object]]) -> float:
-    """Of one call, when the calls take turns in a graph, so that the host's time does not count."""
+def _replay_of(calls: Calls) -> Callable[[], object]:
     for call in calls:
         call()
     graph = torch.cuda.CUDAGraph()
@@ -33,4 +28,16 @@ def device_seconds(calls: Sequence[Callable[[], object]]) -> float:
         for turn in range(_CALLS):
             calls[turn % len(calls)]()
     graph.replay()
-    return event_seconds(graph.replay) / _CALLS
+    return graph.replay
+
+
+def alternating_seconds(works: Calls) -> list[float]:
+    """The median of each. They take turns, since a busy card's clock drifts."""
+    rounds = [[event_seconds(work) for work in works] for _ in range(_ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def device_seconds(*sides: Calls) -> list[float]:
+    """Of one call of each side. Its calls take turns in a graph, so the host's time is left out."""
+    replays = [_replay_of(calls) for calls in sides]
+    return [seconds / _CALLS for seconds in alternating_seconds(replays)]

@@ -44,7 +44,7 @@ def _fastest(signature: Signature, tensors: Tensors, budget: float) -> Config:
     for config in configs if signature.plan else ():
         plan = plan_of(signature.nest, config, chip)
         try:
-            seconds = device_seconds([functools.partial(run, signature, plan, tensors)])
+            (seconds,) = device_seconds([functools.partial(run, signature, plan, tensors)])
         except OutOfResources:
             continue
         if seconds < least * _MARGIN:
