@@ -48,9 +48,12 @@ static bool has_threads_after_fork(void) {
          gives_a_whole_team();
 }
 
-static _Atomic bool forking = true;
+static _Atomic bool forking;
 
+/* Forks begin once its threads are up: a starting one holds locks of AddressSanitizer's. */
 static void *keep_calling(void *unused) {
+  call_roll(3, 3, &(roll_call){.expected = 3});
+  forking = true;
   while (forking) call_roll(3, 3, &(roll_call){0});
   return unused;
 }
@@ -58,6 +61,7 @@ static void *keep_calling(void *unused) {
 static bool forks_during_calls(void) {
   pthread_t caller;
   bool right = !pthread_create(&caller, NULL, keep_calling, NULL);
+  while (right && !forking) usleep(100);
   for (int i = 0; i < 10 && right; i++) right = verdict_in_child(gives_a_whole_team) == HOLDS;
   forking = false;
   return right && !pthread_join(caller, NULL);
