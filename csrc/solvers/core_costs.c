@@ -23,6 +23,7 @@
                 .partial_store = 4,                                                                \
                 .stencil_factor = 0.75,                                                            \
                 .row_factor = 0.9,                                                                 \
+                .wide_pixel_share = 0.27,                                                          \
                 .lines_factor = 0.8,                                                               \
                 .broadcast_lines_factor = 0.65,                                                    \
                 .plane_row = 1,                                                                    \
@@ -67,9 +68,11 @@
                .spilled_point = 8,                                                                 \
                .screened_pixel = 8,                                                                \
                .screened_tile = 120,                                                               \
+               .screened_weight = 0.7,                                                             \
                .filter_factor = 0.55,                                                              \
                .gradient_factor = 0.8,                                                             \
-               .strided_factor = 1.45,                                                             \
+               .strided_factor = 1.22,                                                             \
+               .strided_gradient_factor = 1.15,                                                    \
                .in_place_share = 0.8,                                                              \
                .l2_fill = 0.6,                                                                     \
                .gradient_l2_fill = 0.75,                                                           \

@@ -41,6 +41,7 @@ typedef struct core_costs {
     double total, total_vectors;       /* cycles and vector operations to sum a vector's lanes */
     double partial_store;              /* cycles for a part of a vector */
     double stencil_factor, row_factor; /* of the tap kernels */
+    double wide_pixel_share; /* added to the second for each step, where L1 keeps little of a row */
     double lines_factor, broadcast_lines_factor; /* three lines of taps share each load of dy */
     double plane_row;                            /* cycles around a row of B, in `correlate` */
     double permute_share;                        /* of a permute there, beside the multiplies */
@@ -79,10 +80,10 @@ typedef struct core_costs {
   struct {                       /* [G] */
     double tile, vector;         /* cycles around a tile's transform, and each vector of it */
     double point, spilled_point; /* vector operations for a point: in registers, or not */
-    double screened_pixel, screened_tile;  /* cycles */
-    double filter_factor, gradient_factor; /* of their transforms, over the source's */
-    double strided_factor; /* four times the pixels are screened, and V is four times as large */
-    double in_place_share; /* of a copy, for the first reading of a tensor in place */
+    double screened_pixel, screened_tile, screened_weight; /* cycles */
+    double filter_factor, gradient_factor;          /* of their transforms, over the source's */
+    double strided_factor, strided_gradient_factor; /* V is four times as large */
+    double in_place_share;             /* of a copy, for the first reading of a tensor in place */
     double l2_fill, gradient_l2_fill;  /* how much of L2 stays there */
     double far_share, revisited_share; /* of V and M beyond that, and of M for each chunk */
     double far_filter_share, exposed_filter_share; /* of U: behind many tiles, or few */

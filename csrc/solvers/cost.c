@@ -123,6 +123,13 @@ double move_cycles(const job *j, move_size size) {
 
 double far_cycles(double bytes) { return bytes / costs()->core.far_rate; }
 
+double thin_group_cycles(const job *j) {
+  if (j->groups == 1 || taps_of(j) > 1) return 0;
+  const int64_t source = j->traits & SOURCE_PLANAR ? CACHE_LINE : j->inputs * size_of(j->type),
+                target = j->traits & TARGET_PLANAR ? CACHE_LINE : j->outputs * size_of(j->type);
+  return far_cycles((double)(max64(CACHE_LINE - source, 0) + max64(CACHE_LINE - target, 0)));
+}
+
 double pack_cycles(const job *j, double packed_elements, bool kept_in_cache) {
   if (j->traits & FILTER_FROZEN) return 0;
   const double bytes = packed_elements * (double)size_of(j->sum_type);

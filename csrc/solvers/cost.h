@@ -51,6 +51,10 @@ static inline bool comes_from_memory(const job *j) { return tensor_bytes(j) > L3
 /* Reading this many bytes that are not in L2. */
 double far_cycles(double bytes);
 
+/* For a pixel of one group that is walked alone. It waits for whole cache lines, however little of
+ * them is its own, unless there are several taps to hide that. */
+double thin_group_cycles(const job *j);
+
 /* The widths, in vectors, that suit `outputs` columns: best first, at most `capacity`. */
 int rank_tile_widths(const job *j, const gemm_kernels *gemm, int64_t rows, int64_t outputs,
                      int *widths, int capacity);

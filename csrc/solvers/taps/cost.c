@@ -113,8 +113,10 @@ double tap_cycles(const tap_plan *p) {
   const double ranges = (double)(j->groups * j->outputs) / (double)p->columns.size;
   const double stores =
       (double)volume_of(p->phases) * (costs()->nest.tap_range + store_cycles(p, &work));
+  const double walks =
+      spans_groups(p) ? 0 : (double)(j->groups * summed_pixels(p)) * thin_group_cycles(j);
   const double block = (gather_cycles(p, &work, ranges) + ranges * (multiply_cycles(p) + stores)) *
                            raggedness(&p->columns) +
-                       output_cycles(j, summed_pixels(p));
+                       walks + output_cycles(j, summed_pixels(p));
   return (double)p->blocks.total * (grid_fullness(&p->blocks) * block + filter_cycles(p));
 }

@@ -43,6 +43,17 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
   }
 }
 
+/* Vectors that are parts of cache lines, read in place from pixels that lie far apart. */
+static double row_factor(const job *j) {
+  const core_costs *c = costs();
+  const int64_t size = size_of(j->sum_type), step = j->axes[AXIS_W].step;
+  const bool is_scattered = is_depthwise(j) && j->vectors->lanes * size < CACHE_LINE &&
+                            !(j->traits & SOURCE_PLANAR) && j->type == j->sum_type &&
+                            step * j->groups * size >= 6 * CACHE_LINE;
+  return c->depthwise.row_factor *
+         (1 + c->depthwise.wide_pixel_share * is_scattered * (double)step);
+}
+
 static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
   const job *j = &p->base.job;
   const int64_t width = p->blocks.size[AXIS_W],
@@ -59,7 +70,7 @@ static double lanewise_cycles(const tap_plan *p, const int64_t taps[4]) {
       (double)(skips * volume_of(p->blocks.size) * source_growth(j)) * far_cycles(CACHE_LINE);
   return parts + wasted +
          (double)(volume_of(p->blocks.size) / width) *
-             (fits_stencil(j) ? costs()->depthwise.stencil_factor : costs()->depthwise.row_factor) *
+             (fits_stencil(j) ? costs()->depthwise.stencil_factor : row_factor(j)) *
              depthwise_cycles(j, depthwise_manner(j), size) * inside_share(&j->axes[AXIS_W]);
 }
 

@@ -225,6 +225,7 @@ static double cycles(const weight_plan *nest) {
                gradient =
                    gradient_copy_cycles(&p->pixels, volume_from(work.block.count, AXIS_H), false);
   return calls * gemm_cycles(j, gemm_of(p), p->vectors, size) +
+         (double)volume_of(work.block.count) * thin_group_cycles(j) +
          (reads_source_in_place(p, &x, &work, &s) ? 0 : source) +
          (reads_gradient_in_place(p, &dy, &work, &g) ? 0 : gradient);
 }

@@ -108,6 +108,7 @@ static double task_cycles(const winograd_plan *p) {
   if (!p->in_task && filter_bytes(p) > 2 * NEAR_BYTES)
     cycles = fmax(cycles, c->winograd.distant_filter_factor * (double)t->blocks.total *
                               far_cycles(filter_bytes(p)));
+  if (!(j->traits & FILTER_FROZEN)) cycles += c->winograd.screened_weight * (double)weights_of(j);
   return source_growth(j) > 1 ? c->winograd.strided_factor * cycles : cycles;
 }
 

@@ -131,7 +131,9 @@ static double cycles(const weight_plan *weights) {
   if (source_bytes + (double)(t->planes * (p->gradient_plane + p->sums_plane)) >
       costs()->winograd.gradient_l2_fill * (double)this_cpu()->l2_bytes)
     panel += costs()->winograd.far_share * far_cycles(source_bytes);
-  return source_cycles(j, t, inputs) + (double)weights->cut.columns.size / (double)outputs * panel;
+  const double all =
+      source_cycles(j, t, inputs) + (double)weights->cut.columns.size / (double)outputs * panel;
+  return source_growth(j) > 1 ? costs()->winograd.strided_gradient_factor * all : all;
 }
 
 static void reserve_scratch(weight_plan *weights) {
