@@ -56,8 +56,8 @@ def compare(args: Namespace, rows: Sequence[Row]) -> tuple[str, str]:
     ours, theirs, our_many, their_many = np.median(turns[1:], axis=0) @ weights
     return (
         f"the own pool: {1e3 * ours:.0f} ms, {theirs / ours:.2f}x the speed of OpenMP's",
-        f"{MANY} threads: {ours / our_many:.2f}x the speed of {args.how['threads']} on the own pool,"
-        f" and {theirs / their_many:.2f}x on OpenMP's",
+        f"{MANY} threads: {ours / our_many:.2f}x the speed of {args.how['threads']} on the own"
+        f" pool, and {theirs / their_many:.2f}x on OpenMP's",
     )
 
 
