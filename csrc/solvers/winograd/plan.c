@@ -109,7 +109,8 @@ static double task_cycles(const winograd_plan *p) {
     cycles = fmax(cycles, c->winograd.distant_filter_factor * (double)t->blocks.total *
                               far_cycles(filter_bytes(p)));
   if (!(j->traits & FILTER_FROZEN)) cycles += c->winograd.screened_weight * (double)weights_of(j);
-  return source_growth(j) > 1 ? c->winograd.strided_factor * cycles : cycles;
+  /* Phases of unequal taps skip multiplies, but lose as much in their shorter products. */
+  return source_growth(j) > 1 ? c->winograd.strided_factor * cycles / live_share(j, t) : cycles;
 }
 
 static int64_t task_count(const winograd_plan *p) {
