@@ -23,9 +23,7 @@ from .._memory import HUGE_PAGE, Allocate, allocator
 
 _SMALL = 128 << 10  # under this, malloc reuses memory well by itself
 _SLAB = 1 << 30  # of addresses: only the pages that are touched count
-_KEEP_SECONDS = (
-    60  # then it starts afresh between two steps, so one large step is not held for good
-)
+_KEEP_SECONDS = 60  # then it starts afresh between two steps, so no large one is held for good
 # Whole pages and a few cache lines, so that a kernel's streams fall on different sets of L1.
 _PAGE, _STAGGER = 4096, 5 * 64
 # Private across a fork. Windows has none, and would charge for the copy too.
@@ -65,7 +63,7 @@ class Gaps:
 class _Slab(Gaps):
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        memory = mmap.mmap(-1, size, access=_ACCESS)
         with contextlib.suppress(AttributeError, OSError):  # not every system takes this advice
             memory.madvise(mmap.MADV_HUGEPAGE)
         self.memory = memoryview(memory)
