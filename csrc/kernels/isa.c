@@ -12,11 +12,16 @@ extern const move_kernels generic_f32_moves, generic_f64_moves, avx2_f32_moves, 
     avx512_f32_moves, avx512_f64_moves, avx512_bf16_moves, neon_f32_moves, neon_f64_moves;
 extern const norm_kernels generic_f32_norms, generic_f64_norms, avx2_f32_norms, avx2_f64_norms,
     avx512_f32_norms, avx512_f64_norms, avx512_bf16_norms, neon_f32_norms, neon_f64_norms;
+extern const stencil_kernels generic_f32_stencils, generic_f64_stencils, avx2_f32_stencils,
+    avx2_f64_stencils, avx512_f32_stencils, avx512_f64_stencils, avx512_bf16_stencils,
+    neon_f32_stencils, neon_f64_stencils;
 extern const gemm_kernels avx512_bf16_gemm, amx_gemm;
 
 #define VECTORS(name) .vectors = {&name##_f32_vectors, &name##_f64_vectors}
-#define ELEMENTWISE(f32, f64)                                                                      \
-  .moves = {&f32##_moves, &f64##_moves}, .norms = {&f32##_norms, &f64##_norms}
+/* The tables whose kernels round to half types. */
+#define ROUNDING(f32, f64)                                                                         \
+  .moves = {&f32##_moves, &f64##_moves}, .norms = {&f32##_norms, &f64##_norms},                    \
+  .stencils = {&f32##_stencils, &f64##_stencils}
 
 enum { AMX, AVX512_BF16, AVX512, AVX2, NEON, GENERIC, ISAS };
 
@@ -26,23 +31,23 @@ static const char *const names[ISAS] = {"amx", "avx512_bf16", "avx512", "avx2", 
 static const isa isas[ISAS] = {
 #if defined(BUILT_amx) && defined(BUILT_avx512_bf16)
     [AMX] = {"amx", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_BF16 | CPU_AMX, VECTORS(avx512),
-             ELEMENTWISE(avx512_bf16, avx512_f64), &amx_gemm},
+             ROUNDING(avx512_bf16, avx512_f64), &amx_gemm},
 #endif
 #ifdef BUILT_avx512_bf16
     [AVX512_BF16] = {"avx512_bf16", CPU_AVX2 | CPU_AVX512 | CPU_AVX512_BF16, VECTORS(avx512),
-                     ELEMENTWISE(avx512_bf16, avx512_f64), &avx512_bf16_gemm},
+                     ROUNDING(avx512_bf16, avx512_f64), &avx512_bf16_gemm},
 #endif
 #ifdef BUILT_avx512
-    [AVX512] = {"avx512", CPU_AVX2 | CPU_AVX512, VECTORS(avx512),
-                ELEMENTWISE(avx512_f32, avx512_f64), NULL},
+    [AVX512] = {"avx512", CPU_AVX2 | CPU_AVX512, VECTORS(avx512), ROUNDING(avx512_f32, avx512_f64),
+                NULL},
 #endif
 #ifdef BUILT_avx2
-    [AVX2] = {"avx2", CPU_AVX2, VECTORS(avx2), ELEMENTWISE(avx2_f32, avx2_f64), NULL},
+    [AVX2] = {"avx2", CPU_AVX2, VECTORS(avx2), ROUNDING(avx2_f32, avx2_f64), NULL},
 #endif
 #ifdef BUILT_neon
-    [NEON] = {"neon", 0, VECTORS(neon), ELEMENTWISE(neon_f32, neon_f64), NULL},
+    [NEON] = {"neon", 0, VECTORS(neon), ROUNDING(neon_f32, neon_f64), NULL},
 #endif
-    [GENERIC] = {"generic", 0, VECTORS(generic), ELEMENTWISE(generic_f32, generic_f64), NULL},
+    [GENERIC] = {"generic", 0, VECTORS(generic), ROUNDING(generic_f32, generic_f64), NULL},
 };
 
 #define KNOWN_NAMES "'amx', 'avx512_bf16', 'avx512', 'avx2', 'neon' or 'generic'"

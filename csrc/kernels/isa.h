@@ -9,6 +9,7 @@ typedef struct isa {
   const vector_kernels *vectors[2]; /* by sum type; NULL where the ISA is not built */
   const move_kernels *moves[2];
   const struct norm_kernels *norms[2];
+  const stencil_kernels *stencils[2];
   const gemm_kernels *pairs; /* optional: multiplies a half type without widening it */
 } isa;
 

@@ -3,6 +3,7 @@
  *   gemm_kernels    batch-reduce GEMM on one operand type
  *   vector_kernels  lane-wise products, Winograd transforms and sums, in float32 or float64
  *   move_kernels    copies, conversions, transposes and the epilogue
+ *   stencil_kernels depthwise filters of at most 3x3 taps, on tensors of any type
  *
  * Every stride and offset is in bytes. Kernels never write outside the extents
  * given. Where one reads whole vectors past them, its comment says so, and the
@@ -92,16 +93,16 @@ typedef struct later_row {
 typedef struct later_rows {
   int count;
   later_row a[MAX_LATER_ROWS];
-  later_row other; /* of B for `depthwise_weights`, and otherwise of C */
+  later_row other; /* of B in a gradient, and otherwise of C */
 } later_rows;
 
 /* A product lane by lane. There are no panels, and no lane beyond n is read.
  *
  *   C[i][j] (+)= sum over t and p of A_t[i][p][j] * B_t[p][j]
  *
- * It is fastest where a_row == a_step, because a load then serves several i. `depthwise` and
- * `stencil` take an epilogue where C is not added to, and write C; with a scalar B, it has one
- * bias. */
+ * It is fastest where a_row == a_step, because a load then serves several i. `depthwise` takes an
+ * epilogue where C is not added to, and writes C; with a scalar B, it has one bias. A stencil takes
+ * one as a GEMM does. */
 typedef struct lane_product {
   product product;
   /* A_t[i][p] is zero, and is not read, unless i * a_row + p * a_step lies in this range.
@@ -112,12 +113,13 @@ typedef struct lane_product {
       input_stride; /* `depthwise` sums the inputs, of B; `depthwise_weights` has a C for each */
   bool totals;      /* n is at most one vector, and C[i] is the sum over j */
   later_rows later;
+  pyconv_dtype type; /* stencils only: of A, and in a gradient of B too */
 
-  /* `depthwise` and `stencil` only. */
+  /* Forward only. */
   int64_t tallest; /* the most rows to take through the columns at a time */
   bool bypass;     /* C is whole cache lines that are not added to, and need not stay in cache */
 
-  /* `depthwise_weights` only: it does several lines, each with its own A and C. */
+  /* A gradient does several lines, each with its own A and C. */
   int64_t lines, a_line, c_line;
   /* For each t, a bit for each line whose A_t is not zero. Optional for one line. */
   const uint64_t *present;
@@ -129,6 +131,7 @@ typedef struct lane_product {
 typedef struct patch {
   char *data;
   int64_t size[2], stride[2];
+  pyconv_dtype type; /* C's is the sum type */
 } patch;
 
 enum { RUN_SUMS = 7, MOST_RUNS = 4, CORRELATION_SUMS = 14 }; /* the register tiles' limits */
@@ -262,6 +265,14 @@ typedef struct move_kernels {
   void (*epilogue)(const epilogue_call *);
 } move_kernels;
 
+/* They have no groups, and round as the same ISA's move_kernels do. */
+typedef struct stencil_kernels {
+  /* For a count up to STENCIL_TAPS, and a depth from 1 to that. It sums over t first. */
+  void (*forward)(const lane_product *);
+  /* For up to STENCIL_TAPS lines and rows. It adds to C, and needs `present`. */
+  void (*weights)(const lane_product *);
+} stencil_kernels;
+
 typedef struct vector_kernels {
   int lanes;
   int depthwise_rows; /* tallest register tile of `depthwise` */
@@ -269,8 +280,6 @@ typedef struct vector_kernels {
   const gemm_kernels *gemm;
   /* `scalar` takes B_t[p] as one number, and A in whole vectors without a window. */
   void (*depthwise)(const lane_product *, bool scalar);
-  /* For a count and a depth from 1 to STENCIL_TAPS, without groups. It sums over t first. */
-  void (*stencil)(const lane_product *);
   /* For few rows and long sums. Their order depends on m and on the lines. */
   void (*depthwise_weights)(const lane_product *);
   void (*correlate)(const correlation *);

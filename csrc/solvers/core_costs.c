@@ -9,7 +9,6 @@
            .tile = 20,                                                                             \
            .entry = 4,                                                                             \
            .load_share = 0.15,                                                                     \
-           .embedded_load_share = 0.05,                                                            \
            .l2_share = 0.025,                                                                      \
            .store = 2,                                                                             \
            .add_steps = 5,                                                                         \
@@ -31,7 +30,7 @@
                 .plane_move = 11,                                                                  \
                 .far_plane_factor = 1.6,                                                           \
                 .plane_factor = 0.6,                                                               \
-                .roomy_plane_factor = 0.8,                                                         \
+                .copied_plane_factor = 0.8,                                                        \
                 .unshared_factor = 1.3,                                                            \
                 .many_planes_factor = 1.3,                                                         \
                 .many_outputs_factor = 1.5,                                                        \
@@ -84,11 +83,11 @@
 
 static const core_costs tables[CORE_KINDS] = {
     /* clang-format off */
-    /*              multiply  wide  other  latency  AMX  L2  far  past caches */
-    [CORE_INTEL] = {{0.5,     0.5,  0.75,  4,       12,  24, 8,   false}, CODE_COSTS},
-    [CORE_ZEN4]  = {{0.5,     1,    1,     4,       12,  24, 8,   true},  CODE_COSTS},
-    [CORE_ZEN5]  = {{0.5,     0.5,  0.75,  4,       12,  24, 8,   true},  CODE_COSTS},
-    [CORE_OTHER] = {{0.5,     0.5,  0.75,  4,       12,  24, 8,   true},  CODE_COSTS}, /* all guessed */
+    /*              multiply  wide  other  latency  embedded  AMX  L2  far  past caches */
+    [CORE_INTEL] = {{0.5,     0.5,  0.75,  4,       0.05,     12,  24, 8,   false}, CODE_COSTS},
+    [CORE_ZEN4]  = {{0.5,     1,    1,     4,       0.05,     12,  24, 8,   true},  CODE_COSTS},
+    [CORE_ZEN5]  = {{0.5,     0.5,  0.75,  4,       0.3,      12,  24, 8,   true},  CODE_COSTS},
+    [CORE_OTHER] = {{0.5,     0.5,  0.75,  4,       0.3,      12,  24, 8,   true},  CODE_COSTS}, /* all guessed */
     /* clang-format on */
 };
 

@@ -4,21 +4,22 @@
  * work does not hide. Each field is marked
  *
  *   [M] measured   by a loop that does nothing else, or given by the core's maker
- *   [G] guessed    then adjusted until plans ranked as their timings did, on Zen 3 and Zen 4 */
+ *   [G] guessed    then adjusted until plans ranked as their timings did, on Zen 3, 4 and 5 */
 #pragma once
 
 #include "platform/common.h"
 
 typedef struct core_costs {
   struct {
-    double multiply;         /* [M] cycles for one FMA, of up to 256 bits */
-    double wide_multiply;    /* [M] of 512 bits */
-    double wide_other;       /* [G] of 512 bits outside a GEMM, where loads set the pace */
-    double latency;          /* [M] cycles from one FMA to the next on the same sum */
-    double amx_load;         /* [G] cycles for one tile */
-    double l2_rate;          /* [G] bytes a cycle */
-    double far_rate;         /* [G] bytes a cycle from beyond L2 */
-    bool stores_past_caches; /* [M] whether that is faster than storing through them */
+    double multiply;            /* [M] cycles for one FMA, of up to 256 bits */
+    double wide_multiply;       /* [M] of 512 bits */
+    double wide_other;          /* [G] of 512 bits outside a GEMM, where loads set the pace */
+    double latency;             /* [M] cycles from one FMA to the next on the same sum */
+    double embedded_load_share; /* [G] of a broadcast within a multiply of 512 bits */
+    double amx_load;            /* [G] cycles for one tile */
+    double l2_rate;             /* [G] bytes a cycle */
+    double far_rate;            /* [G] bytes a cycle from beyond L2 */
+    bool stores_past_caches;    /* [M] whether that is faster than storing through them */
   } core;
   struct {
     double team;       /* [G] cycles to wake threads and wait for them */
@@ -29,10 +30,10 @@ typedef struct core_costs {
   } threads;
   struct {                    /* [G] */
     double call, tile, entry; /* cycles around a call, a register tile and an entry of the batch */
-    double load_share, embedded_load_share, l2_share; /* beside the multiplies */
-    double store;                                     /* FMAs' worth for each accumulator */
-    double add_steps;       /* steps' worth for adding a register tile to memory */
-    double short_amx_share; /* of the loads, where tiles have too few rows to hide them */
+    double load_share, l2_share; /* beside the multiplies */
+    double store;                /* FMAs' worth for each accumulator */
+    double add_steps;            /* steps' worth for adding a register tile to memory */
+    double short_amx_share;      /* of the loads, where tiles have too few rows to hide them */
   } gemm;
   struct { /* [G] */
     double load_share, permuted_load_share;
@@ -47,9 +48,9 @@ typedef struct core_costs {
     double permute_share;                        /* of a permute there, beside the multiplies */
     double plane_move;       /* vector operations for a pixel that `correlate` packs or stores */
     double far_plane_factor; /* nothing hides its wait for memory */
-    /* Of `correlate`, as the other kernels' estimates run low: most of all where they have
-     * 16 registers and read a tensor in place. */
-    double plane_factor, roomy_plane_factor;
+    /* Of `correlate`, as the other kernels' estimates run low: most of all where they read a tensor
+     * in place. */
+    double plane_factor, copied_plane_factor;
     double unshared_factor;     /* each multiply waits for a load across cache lines */
     double many_planes_factor;  /* the planes of many inputs come from L2 */
     double many_outputs_factor; /* the planes of many outputs leave L1 before they are used */

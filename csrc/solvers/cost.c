@@ -8,8 +8,6 @@ static double vector_bytes(const job *j) {
   return (double)(j->vectors->lanes * size_of(j->sum_type));
 }
 
-static bool is_wide(const job *j) { return vector_bytes(j) == CACHE_LINE; }
-
 double fma_cycles(const job *j) {
   return is_wide(j) ? costs()->core.wide_multiply : costs()->core.multiply;
 }
@@ -40,7 +38,7 @@ static double vector_step_cycles(const job *j, const gemm_kernels *gemm, double 
                from_l2 = vectors * vector_bytes(j) / c->core.l2_rate;
   const bool embeds_broadcasts = vectors == 1 && is_wide(j);
   return fmax(fmax(rows * vectors, loads) * unit, fmax(c->core.latency, from_l2)) +
-         (embeds_broadcasts ? c->gemm.embedded_load_share : c->gemm.load_share) * loads * unit +
+         (embeds_broadcasts ? c->core.embedded_load_share : c->gemm.load_share) * loads * unit +
          c->gemm.l2_share * from_l2;
 }
 

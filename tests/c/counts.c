@@ -27,7 +27,7 @@ static void count_strided(const move *m) {
 }
 
 static void count_product(const product *p) { seen.vector_products += p->m * p->n; }
-static void count_depthwise_weights(const lane_product *call) { count_product(&call->product); }
+static void count_lanes(const lane_product *call) { count_product(&call->product); }
 static void count_depthwise(const lane_product *call, bool broadcast) {
   (void)broadcast, count_product(&call->product);
 }
@@ -46,17 +46,21 @@ static const isa *counting_isa(void) {
                                      .pair_lines = count_move,
                                      .pair_transpose = count_move,
                                      .epilogue = skip_epilogue};
+  static const stencil_kernels stencils = {count_lanes, count_lanes};
   static gemm_kernels tiles, gemm;
   static vector_kernels vectors[2];
-  static const isa counting = {
-      "counted", 0, {vectors, vectors + 1}, {&moves, &moves}, .pairs = &tiles};
+  static const isa counting = {"counted",
+                               0,
+                               {vectors, vectors + 1},
+                               {&moves, &moves},
+                               .stencils = {&stencils, &stencils},
+                               .pairs = &tiles};
   tiles = soft_tile_gemm();
   gemm = *avx512_f32_vectors.gemm, gemm.multiply = count_product;
   vectors[0] = avx512_f32_vectors, vectors[1] = avx512_f64_vectors;
   vectors[0].gemm = &gemm, vectors[0].depthwise = count_depthwise,
   vectors[0].transform = skip_transform;
-  vectors[0].depthwise_weights = vectors[0].stencil = count_depthwise_weights,
-  vectors[0].total = skip_total;
+  vectors[0].depthwise_weights = count_lanes, vectors[0].total = skip_total;
   vectors[0].measure = skip_measure, vectors[0].count_weights = skip_census;
   vectors[0].leakage = generic_f32_vectors.leakage;
   vectors[0].all_finite = skip_all_finite, vectors[1].vnni_transpose = count_move;

@@ -82,7 +82,7 @@ static void test_dispatch(const char *usable) {
 
 /* ISAs share tables, and each is tested once. */
 static bool is_new(const void *table) {
-  static const void *known[32];
+  static const void *known[64];
   int i = 0;
   while (known[i] && known[i] != table) i++;
   return table && !known[i] && (known[i] = table);
@@ -99,6 +99,7 @@ static void test_kernels(const isa *isa, const settings *s) {
       test_transforms(name, vectors), test_reductions(name, vectors);
       if (real == PYCONV_FLOAT64) test_vnni_transpose(name, vectors);
     }
+    if (is_new(isa->stencils[real])) test_stencils(name, isa->stencils[real], real, vectors->lanes);
     if (is_new(isa->moves[real])) {
       test_moves(name, isa->moves[real], real), test_epilogue(name, isa->moves[real], real);
       if (real == PYCONV_FLOAT32) test_halves(name, isa->moves[real], isa->needs & CPU_AVX512_BF16);

@@ -38,16 +38,17 @@ typedef struct product_case {
 } product_case;
 
 /* `a_bytes` and `b_bytes` are what one entry of the batch may read. */
-static void complete(product_case *t, pyconv_dtype type, int64_t a_bytes, int64_t b_bytes) {
+static void complete(product_case *t, pyconv_dtype a_type, int64_t a_bytes, pyconv_dtype b_type,
+                     int64_t b_bytes) {
   product *p = &t->p;
-  const int64_t word = size_of(t->sum = sum_type(type));
+  const int64_t word = size_of(t->sum = sum_type(a_type));
   offset_pair furthest = {0, 0};
   p->batch = t->batch, p->count = one_in(16) ? 0 : between(1, MAX_BATCH), p->add = one_in(2);
   for (int i = 0; i < p->count; i++) {
     t->batch[i] = (offset_pair){between(0, 20) * word, between(0, 20) * word};
     furthest = (offset_pair){max64(furthest.a, t->batch[i].a), max64(furthest.b, t->batch[i].b)};
   }
-  t->a = operand_of(type, furthest.a + a_bytes), t->b = operand_of(type, furthest.b + b_bytes);
+  t->a = operand_of(a_type, furthest.a + a_bytes), t->b = operand_of(b_type, furthest.b + b_bytes);
   p->c_row = (p->n + between(0, 2)) * word, t->c_bytes = (p->m - 1) * p->c_row + p->n * word;
   p->a = t->a.memory, p->b = t->b.memory, p->c = operand_of(t->sum, t->c_bytes).memory;
   t->expected = memcpy(guarded(t->c_bytes, NO_FILL), p->c, (size_t)t->c_bytes);
@@ -61,11 +62,11 @@ static void complete(product_case *t, pyconv_dtype type, int64_t a_bytes, int64_
 /* The sum over the batch and the steps from `first` to `end`, of `per_lane`
  * adjacent products. */
 static int dot(const product_case *t, offset_pair start, int64_t first, int64_t end, int per_lane) {
-  const int64_t size = t->a.size, a_step = t->p.a_step / size, b_step = t->p.b_step / size;
+  const int64_t a_step = t->p.a_step / t->a.size, b_step = t->p.b_step / t->b.size;
   int sum = 0;
   for (const offset_pair *entry = t->batch; entry < t->batch + t->p.count; entry++) {
-    int64_t i = (start.a + entry->a) / size + first * a_step;
-    int64_t j = (start.b + entry->b) / size + first * b_step;
+    int64_t i = (start.a + entry->a) / t->a.size + first * a_step;
+    int64_t j = (start.b + entry->b) / t->b.size + first * b_step;
     for (int64_t p = first; p < end; p++, i += a_step, j += b_step) {
       sum += t->a.values[i] * t->b.values[j];
       if (per_lane == 2) sum += t->a.values[i + 1] * t->b.values[j + 1];
@@ -135,7 +136,7 @@ static void gemm_case(const char *name, const gemm_kernels *gemm, int vectors, i
   else p->a_row = word, p->a_step = (m + between(0, 2)) * word;
   p->b_step = (width + between(0, 2)) * word, p->b_panel = depth * p->b_step;
   const int64_t panels_before = (n - 1) / width;
-  complete(&t, gemm->type, (m - 1) * p->a_row + (depth - 1) * p->a_step + word,
+  complete(&t, gemm->type, (m - 1) * p->a_row + (depth - 1) * p->a_step + word, gemm->type,
            panels_before * p->b_panel + (depth - 1) * p->b_step +
                round_up(n - panels_before * width, gemm->lanes) * word);
   describe("%s gemm of %d vectors, %" PRId64 " x %" PRId64 " x %" PRId64, name, vectors, m, n,
@@ -171,7 +172,6 @@ void test_gemm(const char *name, const gemm_kernels *gemm) {
 
 typedef enum depthwise_kind {
   VECTOR,
-  STENCIL,
   BROADCAST,
   TOTALS,
   LONG,
@@ -220,7 +220,7 @@ static void expect_depthwise(const product_case *t, const lane_product *call, de
       for (int64_t input = 0; input < inputs; input++) {
         if (kind == LONG && input != own_input) continue;
         const offset_pair lane = {(first_lane(call->groups, j) + input) * size,
-                                  (kind == BROADCAST ? 0 : j * size) +
+                                  (kind == BROADCAST ? 0 : j * t->b.size) +
                                       (kind == VECTOR ? input * call->input_stride : 0)};
         sum += lane_sum(t, call, line, row % m, lane);
       }
@@ -228,6 +228,24 @@ static void expect_depthwise(const product_case *t, const lane_product *call, de
       else if (j + 1 == call->product.n) expect(t, row, 0, (int)sum);
     }
   }
+}
+
+/* Returns where A's last pixel lies in it. */
+static int64_t choose_window(lane_product *call, const product *p, int64_t m, bool may_cut) {
+  int64_t last = (m - 1) * p->a_row / p->a_step + p->depth - 1, first = 0;
+  if (may_cut && one_in(2)) first = between(0, min64(last, 4)), last = between(first, last);
+  call->window_start = first * p->a_step, call->window_bytes = (last - first + 1) * p->a_step;
+  return (call->lines - 1) * call->a_line + (last - first) * p->a_step;
+}
+
+static later_rows some_later_rows(int64_t size) {
+  return (later_rows){(int)between(0, 2),
+                      {{between(-99, 99), 1, size, 1, true}, {MIB, 2, MIB, 0, false}},
+                      {.pixels = between(0, 1)}};
+}
+
+static pyconv_dtype type_summed_as(pyconv_dtype real) {
+  return real == PYCONV_FLOAT64 ? real : PICK(PYCONV_FLOAT32, PYCONV_BFLOAT16, PYCONV_FLOAT16);
 }
 
 /* Operands end with their last lane, except for a broadcast, which reads A in whole vectors. */
@@ -238,9 +256,7 @@ static void depthwise_case(const vector_kernels *vectors, depthwise_kind kind, b
   lane_groups groups = {.inputs = 1};
   if (grouped) n = round_up(n, choose_groups(&groups, vectors->lanes));
   lane_product call = {.groups = grouped ? &groups : NULL,
-                       .later = {(int)between(0, 2),
-                                 {{between(-99, 99), 1, size, 1, true}, {MIB, 2, MIB}},
-                                 {0, between(0, 1)}},
+                       .later = some_later_rows(size),
                        .tallest = PICK(2, 16, 16, 16),
                        .lines = kind == LONG ? PICK(1, 1, 2, 3, 3, 5) : 1,
                        .a_line = between(0, 20) * size,
@@ -249,17 +265,12 @@ static void depthwise_case(const vector_kernels *vectors, depthwise_kind kind, b
       size * (kind == BROADCAST ? round_up(n, vectors->lanes)
                                 : first_lane(call.groups, n - 1) + groups.inputs);
   const int64_t results = kind == LONG ? call.lines * groups.inputs : 1;
-  product_case t = {.p = {.m = results * m,
-                          .n = call.totals ? 1 : n,
-                          .depth = between(1, kind == STENCIL ? STENCIL_TAPS : 11)}};
+  product_case t = {.p = {.m = results * m, .n = call.totals ? 1 : n, .depth = between(1, 11)}};
   product *p = &t.p;
   p->a_step = PICK(size, a_pixel, a_pixel + size), p->a_row = PICK(1, 1, 2) * p->a_step;
   p->b_step = kind == BROADCAST ? size : n * size;
-  int64_t last = ((m - 1) * p->a_row) / p->a_step + p->depth - 1, first = 0;
-  if (kind != BROADCAST && one_in(2))
-    first = between(0, min64(last, 4)), last = between(first, last);
-  call.window_start = first * p->a_step, call.window_bytes = (last - first + 1) * p->a_step;
-  complete(&t, type, (call.lines - 1) * call.a_line + (last - first) * p->a_step + a_pixel,
+  const int64_t last_pixel = choose_window(&call, p, m, kind != BROADCAST);
+  complete(&t, type, last_pixel + a_pixel, type,
            (kind == VECTOR ? groups.inputs : 1) * p->depth * p->b_step);
   p->a -= call.window_start;
   const uint64_t present[MAX_BATCH] = {random_bits() | random_bits(), random_bits(), ~(uint64_t)0};
@@ -271,15 +282,45 @@ static void depthwise_case(const vector_kernels *vectors, depthwise_kind kind, b
   if (kind <= BROADCAST && !p->add && one_in(2))
     take_c_as_d(&t), fused = expect_epilogue(&t, kind == BROADCAST), call.product.epilogue = &fused;
   if (kind >= LONG) vectors->depthwise_weights(&call);
-  else if (kind == STENCIL && p->count) vectors->stencil(&call);
   else vectors->depthwise(&call, kind == BROADCAST);
   compare(&t);
 }
 
-/* The same sums, stored past the caches, are the same bits. */
-static void bypass_case(const vector_kernels *vectors, int64_t m) {
-  const pyconv_dtype type = vectors->gemm->type;
-  const int64_t row = between(1, 3) * CACHE_LINE, depth = between(1, 5);
+/* `kind` is VECTOR for the forward kernel, and LONG for the gradient. */
+static void stencil_case(const stencil_kernels *stencils, pyconv_dtype real, depthwise_kind kind,
+                         int64_t n) {
+  const bool forward = kind == VECTOR;
+  const pyconv_dtype type = type_summed_as(real), b_type = forward ? real : type;
+  const int64_t size = size_of(type), m = between(1, forward ? 9 : STENCIL_TAPS);
+  lane_product call = {.type = type,
+                       .later = some_later_rows(size),
+                       .tallest = PICK(2, 16, 16, 16),
+                       .lines = forward ? 1 : between(1, STENCIL_TAPS),
+                       .a_line = between(0, 20) * size};
+  product_case t = {
+      .p = {.m = call.lines * m, .n = n, .depth = between(1, forward ? STENCIL_TAPS : 9)}};
+  product *p = &t.p;
+  p->a_step = PICK(1, n, n + 1) * size, p->a_row = PICK(1, 1, 2) * p->a_step;
+  p->b_step = n * size_of(b_type);
+  complete(&t, type, choose_window(&call, p, m, true) + n * size, b_type, p->depth * p->b_step);
+  p->a -= call.window_start;
+  const uint64_t present[MAX_BATCH] = {random_bits() | random_bits(), random_bits(), ~(uint64_t)0};
+  if (!forward) call.present = present, call.c_line = m * p->c_row, p->add = true;
+  call.product = *p, call.product.m = m;
+  expect_depthwise(&t, &call, kind);
+  register_epilogue last;
+  if (forward && !one_in(4))
+    choose_d(&t, type), last = expect_epilogue(&t, false), p->epilogue = &last;
+  call.product = *p, call.product.m = m;
+  (forward ? stencils->forward : stencils->weights)(&call);
+  compare(&t);
+}
+
+/* The same sums, stored past the caches, are the same bits. It tests the one table that is given.
+ */
+static void bypass_case(const vector_kernels *vectors, const stencil_kernels *stencils,
+                        pyconv_dtype type, int64_t m) {
+  const int64_t row = between(1, 3) * CACHE_LINE, depth = between(1, stencils ? STENCIL_TAPS : 5);
   lane_product call = {{.a = operand_of(type, (m + depth) * row).memory,
                         .b = operand_of(type, depth * row).memory,
                         .batch = &(offset_pair){0, 0},
@@ -292,13 +333,13 @@ static void bypass_case(const vector_kernels *vectors, int64_t m) {
                         .b_step = row,
                         .c_row = row},
                        WHOLE_WINDOW,
+                       .type = type,
                        .tallest = m};
-  const bool stencil = depth <= STENCIL_TAPS && one_in(2);
   char *results[2];
   for (int bypass = 0; bypass < 2; bypass++) {
     char *room = guarded(m * row + CACHE_LINE, UNTOUCHED);
     call.product.c = results[bypass] = room + -(uintptr_t)room % CACHE_LINE, call.bypass = bypass;
-    if (stencil) vectors->stencil(&call);
+    if (stencils) stencils->forward(&call);
     else vectors->depthwise(&call, false);
   }
   CHECK(!memcmp(results[0], results[1], (size_t)(m * row)), "C differs from the usual stores");
@@ -309,7 +350,7 @@ static patch patch_of(pyconv_dtype type, int64_t rows, int64_t columns, int64_t 
   const int64_t size = size_of(type), pixel = (channels + PICK(0, 1, 70)) * size,
                 row = columns * pixel + size;
   *o = operand_of(type, max64(rows - 1, 0) * row + max64(columns - 1, 0) * pixel + channels * size);
-  return (patch){o->memory, {rows, columns}, {row, pixel}};
+  return (patch){o->memory, {rows, columns}, {row, pixel}, type};
 }
 
 static int value_in(const patch *p, const operand *o, int64_t row, int64_t column,
@@ -335,13 +376,14 @@ static void correlation_case(const vector_kernels *vectors, int64_t rows, int64_
                 n = round_up(PICK(between(1, 2 * vectors->lanes), vectors->lanes), inputs),
                 in_b = one_in(2) ? inputs : 1, in_c = inputs / in_b;
   operand a, b, c;
-  correlation call = {.b = patch_of(type, between(1, 3), PICK(3, between(1, 7)), in_b * n, &b),
+  const pyconv_dtype b_type = one_in(2) ? type : type_summed_as(type);
+  correlation call = {.b = patch_of(b_type, between(1, 3), PICK(3, between(1, 7)), in_b * n, &b),
                       .c = patch_of(type, rows, columns, in_c * n, &c),
                       .channels = n,
                       .c_step = {between(1, 3), between(1, MAX_CORRELATION_STEP)},
                       .b_step = {between(1, 3), PICK(1, 1, 2, 3)},
                       .groups = inputs > 1 ? &groups : NULL,
-                      .b_input = in_b > 1 ? n * size : 0,
+                      .b_input = in_b > 1 ? n * size_of(b_type) : 0,
                       .c_input = in_c > 1 ? n * size : 0,
                       .tile.width = (int)between(1, RUN_SUMS),
                       .add = one_in(3)};
@@ -353,7 +395,7 @@ static void correlation_case(const vector_kernels *vectors, int64_t rows, int64_
     call.padding[i] = between(0, min64(span, 3)),
     extent[i] = max64(span - call.padding[i] - between(0, 3), 0);
   }
-  call.a = patch_of(type, extent[0], extent[1], n, &a);
+  call.a = patch_of(type_summed_as(type), extent[0], extent[1], n, &a);
   const int64_t pixels = correlation_span(&call, 0) * correlation_span(&call, 1) +
                          in_b * call.b.size[0] * call.b.size[1];
   call.buffer = guarded((pixels + CORRELATION_SLACK) * vectors->lanes * size, NAN_BYTE);
@@ -383,7 +425,7 @@ void test_depthwise(const char *name, const vector_kernels *vectors) {
   for (int64_t m = 1; m <= vectors->depthwise_rows + 3; m++) {
     begin_case(seed++);
     describe("%s depthwise past the caches, %" PRId64 " rows", name, m);
-    bypass_case(vectors, m);
+    bypass_case(vectors, NULL, vectors->gemm->type, m);
   }
   for (int64_t shape = 0; shape < 5 * 16; shape++) {
     begin_case(seed++);
@@ -392,7 +434,7 @@ void test_depthwise(const char *name, const vector_kernels *vectors) {
   }
   for (depthwise_kind kind = VECTOR; kind < DEPTHWISE_KINDS; kind++) {
     const bool takes_groups = kind == VECTOR || kind == LONG;
-    const int64_t rounds = kind == STENCIL || takes_groups ? 2 : 1;
+    const int64_t rounds = takes_groups ? 2 : 1;
     for (int64_t m = 1; m <= vectors->depthwise_rows + 3; m++) {
       for (int64_t turn = 0; turn < rounds * turns; turn++) {
         begin_case(seed++);
@@ -402,5 +444,17 @@ void test_depthwise(const char *name, const vector_kernels *vectors) {
         depthwise_case(vectors, kind, takes_groups && turn >= turns, m, n);
       }
     }
+  }
+}
+
+void test_stencils(const char *name, const stencil_kernels *stencils, pyconv_dtype real,
+                   int lanes) {
+  for (uint64_t seed = 0; seed < 1600; seed++) {
+    begin_case(seed);
+    const int64_t n = (int64_t)seed % (5 * lanes) + 1;
+    describe("%s stencils of %" PRId64 " channels", name, n);
+    if (one_in(16)) bypass_case(NULL, stencils, real, between(1, 9));
+    stencil_case(stencils, real, VECTOR, n), stencil_case(stencils, real, VECTOR, n);
+    stencil_case(stencils, real, LONG, n);
   }
 }

@@ -1,8 +1,8 @@
 /* Correlations of whole planes, one vector of channels at a time. Include a vector header first.
  *
  * Channels-last pixels fall on few sets of L1, and a kernel that reads them in place for every tap
- * waits for L2. Here the vector's plane of A is first copied, with its padding, to where its pixels
- * are adjacent. The inner loop then has no edges and no strides. */
+ * waits for L2. Here the vector's plane of A is first copied, widened and padded, to where its
+ * pixels are adjacent. The inner loop then has no edges and no strides. */
 #pragma once
 
 #include "correlate_tiles.h"
@@ -34,27 +34,30 @@ static void correlate_plane(const plane *p, even_rows split) {
   }
 }
 
-INLINE void copy_plane(char *to, int64_t to_row, patch from, int lanes) {
+INLINE void copy_plane(char *to, int64_t to_row, patch from, pyconv_dtype type, int lanes) {
   for (int64_t row = 0; row < from.size[0]; row++, to += to_row) {
     const char *pixel = from.data + row * from.stride[0];
     _Pragma("GCC unroll 4") for (int64_t i = 0; i < from.size[1]; i++, pixel += from.stride[1])
-        vec_store(to + i * VEC_BYTES, load_reals(pixel, lanes));
+        vec_store(to + i * VEC_BYTES, load_as(type, pixel, lanes));
   }
 }
 
-static void pack_plane(char *to, int64_t to_row, patch from, int64_t at, int lanes) {
-  from.data += at;
-  if (lanes == LANES) copy_plane(to, to_row, from, LANES);
-  else copy_plane(to, to_row, from, lanes);
+#define COPY_WHOLE(of, ...) else if (from.type == of) copy_plane(to, to_row, from, of, LANES);
+
+/* Takes the plane's vector of channels from a patch that starts `offset` further on. */
+static void pack_plane(const plane *p, char *to, int64_t to_row, patch from, int64_t offset) {
+  from.data += offset + p->done / size_of(REAL_TYPE) * size_of(from.type);
+  if (p->lanes < LANES) copy_plane(to, to_row, from, from.type, p->lanes);
+  EACH_TYPE(COPY_WHOLE, )
 }
 
 /* B follows A in the buffer, a plane for each input. */
 static void pack_b(plane *p, char *to) {
   const patch *b = &p->call->b;
-  p->b = (patch){to, {b->size[0], b->size[1]}, {b->size[1] * VEC_BYTES, VEC_BYTES}};
+  p->b = (patch){to, {b->size[0], b->size[1]}, {b->size[1] * VEC_BYTES, VEC_BYTES}, REAL_TYPE};
   p->b_input = b->size[0] * p->b.stride[0];
   for (int i = 0; i < p->inputs; i++)
-    pack_plane(to + i * p->b_input, p->b.stride[0], *b, p->done + i * p->call->b_input, p->lanes);
+    pack_plane(p, to + i * p->b_input, p->b.stride[0], *b, i * p->call->b_input);
 }
 
 static void correlate(const correlation *call) {
@@ -66,15 +69,16 @@ static void correlate(const correlation *call) {
   const int64_t a_bytes = correlation_span(call, 0) * p.a_row + CORRELATION_SLACK * VEC_BYTES;
   /* A single tile reads B once, and close pixels share L1 well. */
   const bool b_serves =
-      (runs <= call->tile.runs && summed == inputs) || abs64(call->b.stride[1]) <= 4 * CACHE_LINE;
+      call->b.type == REAL_TYPE &&
+      ((runs <= call->tile.runs && summed == inputs) || abs64(call->b.stride[1]) <= 4 * CACHE_LINE);
   for (int i = 0; source_of(call->groups) == PERMUTED_LANES && i < inputs; i++)
     p.index[i] = near_index(lane_index_load(call->groups->index) + i);
   memset(call->buffer, 0, (size_t)a_bytes);
   for (int64_t left = call->channels; left > 0; left -= p.lanes) {
     p.lanes = (int)min64(left, most_lanes);
     p.plain = p.lanes == LANES && !call->add && !call->epilogue;
-    pack_plane(call->buffer + call->padding[0] * p.a_row + call->padding[1] * VEC_BYTES, p.a_row,
-               call->a, p.done, p.lanes);
+    pack_plane(&p, call->buffer + call->padding[0] * p.a_row + call->padding[1] * VEC_BYTES,
+               p.a_row, call->a, 0);
     if (b_serves && p.lanes == LANES) p.b = call->b, p.b.data += p.done, p.b_input = call->b_input;
     else pack_b(&p, call->buffer + a_bytes);
     for (p.first_input = 0; p.first_input < inputs; p.first_input += summed) {

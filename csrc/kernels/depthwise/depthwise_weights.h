@@ -5,7 +5,7 @@
  * which share each load of B, or else sums one line in several sets. */
 #pragma once
 
-#include "stencil_weights.h"
+#include "long_stencil.h"
 
 #if GROUP_ROWS > 7
 #define LONG_GROUP_ROWS 7
@@ -103,17 +103,10 @@ static void long_column(const lane_product *call, const depthwise_place *first, 
 static void depthwise_weights(const lane_product *call) {
   const product *p = &call->product;
   const bool several = call->lines > 1 && p->m <= LINE_ROWS;
-  const bool one_tile = several && call->lines <= TILE_LINES && !call->groups;
   depthwise_place at = place_of_row(call, 0);
-  if (one_tile) at.line_mask = (1u << call->lines) - 1;
   while (take_lanes(&at, call->groups, p->n)) {
     if (call->later.count) prefetch_for_entries(call, &at);
-    if (one_tile) {
-      lookahead_burst(p->ahead, call->lines * p->m * p->count * p->depth);
-      long_tiles[LONG_LINES][p->m](call, &at);
-    } else {
-      long_column(call, &at, several);
-    }
+    long_column(call, &at, several);
     pass_lanes(&at, false);
   }
 }

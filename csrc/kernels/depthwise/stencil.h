@@ -1,5 +1,6 @@
-/* A depthwise filter of at most 3x3 taps, which stays in registers while one vector of channels
- * runs along a row. Include a vector header first.
+/* A depthwise filter of at most 3x3 taps, which stays in registers while a vector or two of
+ * channels run along a row. Half types are widened as they are loaded. Include a vector header
+ * first.
  *
  * A tile of `depthwise` spends more instructions around so few multiplies than on them. Here the
  * sums roll instead: each column of A finishes one of them, continues the next, and starts another.
@@ -11,121 +12,149 @@
 #pragma once
 
 #include "kernels/shared/register_epilogue.h"
-#include "steps.h"
-
-typedef struct stencil_shape {
-  int lines, taps;
-  bool rolls;
-  bool plain; /* the vector is whole, and is neither added nor streamed */
-  bool fused;
-} stencil_shape;
+#include "stencil_shape.h"
 
 typedef struct stencil_state {
-  vec b[STENCIL_TAPS][STENCIL_TAPS]; /* by line and tap */
-  vec sums[STENCIL_TAPS];            /* by the tap that they take next */
+  vec b[STENCIL_TAPS][STENCIL_TAPS][STENCIL_VECTORS]; /* by line and tap */
+  vec sums[STENCIL_TAPS][STENCIL_VECTORS];            /* by the tap that they take next */
   uint64_t lines[STENCIL_TAPS], window_bytes;
   int lanes;
 } stencil_state;
 
-INLINE vec stencil_load(const stencil_state *s, stencil_shape shape, uint64_t from) {
-  return shape.plain ? vec_load((const char *)from) : vec_load_part((const char *)from, s->lanes);
-}
-
-/* The column at `at` times the taps from `first` to `last`, each into its own sum. */
+/* The column at `at` times the taps from `first` to `last`, each into the sum of the tap before. */
 INLINE void stencil_column(stencil_state *s, stencil_shape shape, uint64_t at, int first,
                            int last) {
+  UNROLLED for (int tap = last; tap >= first; tap--) {
+    EACH_VECTOR(v) s->sums[tap][v] = tap ? s->sums[tap - 1][v] : vec_zero();
+  }
   if (__builtin_expect(at >= s->window_bytes, false)) return;
   UNROLLED for (int line = 0; line < shape.lines; line++) {
-    vec a = stencil_load(s, shape, s->lines[line] + at);
-    if (first < last) IN_REGISTER(a);
-    UNROLLED for (int tap = first; tap <= last; tap++) {
-      s->sums[tap] = vec_fma(a, s->b[line][tap], s->sums[tap]);
+    EACH_VECTOR(v) {
+      vec a = stencil_load(shape, shape.type, s->lines[line] + at, v, s->lanes);
+      if (first < last) IN_REGISTER(a);
+      UNROLLED for (int tap = first; tap <= last; tap++) s->sums[tap][v] =
+          vec_fma(a, s->b[line][tap][v], s->sums[tap][v]);
     }
   }
 }
 
-INLINE void stencil_roll(stencil_state *s, stencil_shape shape, uint64_t at, int last) {
-  UNROLLED for (int tap = last; tap >= 0; tap--) s->sums[tap] = tap ? s->sums[tap - 1] : vec_zero();
-  stencil_column(s, shape, at, 0, last);
+/* Completes the sums of the last tap. */
+INLINE void stencil_position(stencil_state *s, stencil_shape shape, uint64_t at, uint64_t step) {
+  if (shape.rolls) stencil_column(s, shape, at, 0, shape.taps - 1);
+  UNROLLED for (int tap = 0; tap < shape.taps * !shape.rolls; tap++, at += step)
+      stencil_column(s, shape, at, tap, tap);
 }
 
-INLINE vec stencil_sum(stencil_state *s, stencil_shape shape, uint64_t at, uint64_t step) {
-  UNROLLED for (int tap = 0; tap < shape.taps; tap++, at += step) {
-    s->sums[tap] = tap ? s->sums[tap - 1] : vec_zero();
-    stencil_column(s, shape, at, tap, tap);
-  }
-  return s->sums[shape.taps - 1];
+/* Where a call's results go: D, or without an epilogue C. */
+typedef struct stencil_target {
+  char *data;
+  int64_t row;
+  pyconv_dtype type;
+} stencil_target;
+
+INLINE stencil_target target_of(const product *p) {
+  return p->epilogue ? (stencil_target){p->d, p->d_row, p->d_type}
+                     : (stencil_target){p->c, p->c_row, REAL_TYPE};
 }
 
-INLINE void stencil_row(const lane_product *call, const depthwise_place *place, int64_t rows,
-                        stencil_shape shape) {
+/* Some rows, by the channels from `column` on. */
+typedef struct stencil_place {
+  int64_t row, rows, column;
+} stencil_place;
+
+INLINE void stencil_start(stencil_state *s, stencil_shape shape, const lane_product *call,
+                          uint64_t window, int64_t column) {
   const product *p = &call->product;
-  stencil_state s;
-  s.window_bytes = (uint64_t)call->window_bytes, s.lanes = shape.plain ? LANES : place->lanes;
+  s->window_bytes = (uint64_t)call->window_bytes;
+  s->lanes = shape.plain ? LANES : (int)min64(p->n - column, LANES);
   UNROLLED for (int line = 0; line < shape.lines; line++) {
-    s.lines[line] = place->window + (uint64_t)p->batch[line].a;
-    UNROLLED for (int tap = 0; tap < shape.taps; tap++) {
-      s.b[line][tap] =
-          stencil_load(&s, shape, (uintptr_t)(place->b + p->batch[line].b + tap * p->b_step));
+    s->lines[line] = window + (uint64_t)p->batch[line].a;
+    const char *b = p->b + p->batch[line].b + column * size_of(REAL_TYPE);
+    UNROLLED for (int tap = 0; tap < shape.taps; tap++, b += p->b_step) {
+      EACH_VECTOR(v) s->b[line][tap][v] = stencil_load(shape, REAL_TYPE, (uintptr_t)b, v, s->lanes);
     }
   }
-  const bool fused = shape.plain ? shape.fused : call->product.epilogue != NULL,
-             add = !shape.plain && p->add, bypass = !shape.plain && call->bypass;
-  const loaded_epilogue f =
-      fused ? load_epilogue(call->product.epilogue, place->b - p->b, s.lanes, false)
-            : (loaded_epilogue){0};
-  const uint64_t a_row = (uint64_t)p->a_row, a_step = (uint64_t)p->a_step;
-  const int64_t c_row = p->c_row;
-  uint64_t at = place->at;
-  const int lead = shape.rolls ? shape.taps - 1 : 0; /* columns before the first sum is done */
-  UNROLLED for (int tap = 0; tap < lead; tap++, at += a_row) stencil_roll(&s, shape, at, tap);
-  ROLLED for (char *c = place->c; rows; rows--, at += a_row, c += c_row) {
-    if (shape.rolls) stencil_roll(&s, shape, at, shape.taps - 1);
-    vec sum = shape.rolls ? s.sums[shape.taps - 1] : stencil_sum(&s, shape, at, a_step);
-    if (fused) sum = apply_in_registers(&f, sum, c, s.lanes);
-    if (bypass) stream_reals(c, sum);
-    else put_reals(c, sum, s.lanes, add);
-  }
 }
 
-INLINE void stencil_columns(const lane_product *call, depthwise_place at, int64_t rows, int lines,
-                            int taps, bool rolls) {
+INLINE void stencil_row(const lane_product *call, stencil_place place, stencil_shape shape) {
   const product *p = &call->product;
-  const bool plain = !call->bypass && !p->add, prefetches = looks_ahead(call);
-  while (take_lanes(&at, NULL, p->n)) {
-    if (prefetches) prefetch_for_rows(call, &at, rows);
-    if (!plain || at.lanes < LANES)
-      stencil_row(call, &at, rows, (stencil_shape){lines, taps, rolls, false, false});
-    else if (call->product.epilogue)
-      stencil_row(call, &at, rows, (stencil_shape){lines, taps, rolls, true, true});
-    else stencil_row(call, &at, rows, (stencil_shape){lines, taps, rolls, true, false});
-    pass_lanes(&at, false);
+  const stencil_target target = target_of(p);
+  const pyconv_dtype type = shape.plain ? shape.type : target.type;
+  const int64_t a_size = size_of(shape.type), size = size_of(type), c_row = p->c_row,
+                sums_done = place.column * size_of(REAL_TYPE);
+  const uint64_t window = (uintptr_t)p->a + (uint64_t)(call->window_start + place.column * a_size),
+                 a_row = (uint64_t)p->a_row, a_step = (uint64_t)p->a_step;
+  stencil_state s;
+  stencil_start(&s, shape, call, window, place.column);
+  const bool fused = shape.plain ? shape.fused : p->epilogue != NULL, add = !shape.plain && p->add,
+             bypass = CAN_STREAM && call->bypass && type == REAL_TYPE;
+  loaded_epilogue f[STENCIL_VECTORS] = {0};
+  if (fused)
+    EACH_VECTOR(v) f[v] = load_epilogue(p->epilogue, sums_done + v * VEC_BYTES, s.lanes, false);
+  uint64_t at = (uint64_t)(place.row * p->a_row - call->window_start);
+  char *to = target.data + place.row * target.row + place.column * size;
+  const char *c = p->c + place.row * c_row + sums_done;
+  const int64_t channels = shape.vectors * s.lanes;
+  row_cursors later = cursors_on(
+      &call->later, (vector_place){window + at, place.column * a_size, channels * a_size},
+      (vector_place){(uintptr_t)to, place.column * size, channels * size}, place.rows);
+  const int lead = shape.rolls ? shape.taps - 1 : 0; /* columns before the first sum is done */
+  UNROLLED for (int tap = 0; tap < lead; tap++, at += a_row) stencil_column(&s, shape, at, 0, tap);
+  ROLLED for (int64_t left = place.rows; left; left--, at += a_row, to += target.row) {
+    prefetch_position(&later, shape.vectors * LANES * a_size, !shape.rolls && shape.taps > 1);
+    stencil_position(&s, shape, at, a_step);
+    vec *sums = s.sums[shape.taps - 1];
+    if (add) sums[0] += load_reals(c, s.lanes), c += c_row;
+    if (fused)
+      EACH_VECTOR(v) sums[v] = apply_as(type, &f[v], sums[v], to + v * LANES * size, s.lanes);
+    if (bypass) EACH_VECTOR(v) stream_reals(to + v * VEC_BYTES, sums[v]);
+    else if (shape.vectors > 1) store_two_as(type, to, sums[0], sums[STENCIL_VECTORS - 1]);
+    else store_as(type, to, sums[0], s.lanes);
   }
+  lookahead_burst(p->ahead, place.rows * shape.lines * shape.taps * shape.vectors);
 }
 
-#define DEFINE_STENCIL(lines, taps, rolls)                                                         \
-  static void stencil_##lines##x##taps##_##rolls(const lane_product *restrict call,                \
-                                                 const depthwise_place *at, int64_t rows) {        \
-    stencil_columns(call, *at, rows, lines, taps, rolls);                                          \
+INLINE void stencil_columns(const lane_product *call, stencil_place at, stencil_shape shape) {
+  const product *p = &call->product;
+  const register_epilogue *e = p->epilogue;
+  if (!p->add && target_of(p).type == shape.type) {
+    const stencil_shape plain = plain_stencil(shape, STENCIL_VECTORS);
+    stencil_shape fused = plain;
+    fused.fused = true;
+    for (; at.column + STENCIL_VECTORS * LANES <= p->n; at.column += STENCIL_VECTORS * LANES) {
+      if (e && (e->bias || e->addend || e->activation)) stencil_row(call, at, fused);
+      else stencil_row(call, at, plain);
+    }
   }
-#define NAME_STENCIL(lines, taps, rolls) [lines][taps][rolls] = stencil_##lines##x##taps##_##rolls,
-#define STENCILS_OF(lines, X)                                                                      \
-  X(lines, 1, 0) X(lines, 2, 0) X(lines, 2, 1) X(lines, 3, 0) X(lines, 3, 1)
+  for (; at.column < p->n; at.column += LANES) stencil_row(call, at, shape);
+}
 
-UP_TO(3, STENCILS_OF, DEFINE_STENCIL)
+#define DEFINE_STENCIL(type, lines, taps, rolls)                                                   \
+  static void stencil_##lines##x##taps##_##rolls##_##type(const lane_product *restrict call,       \
+                                                          int64_t row, int64_t rows) {             \
+    stencil_columns(call, (stencil_place){row, rows, 0},                                           \
+                    (stencil_shape){type, lines, taps, rolls, .vectors = 1});                      \
+  }
+#define NAME_STENCIL(type, lines, taps, rolls)                                                     \
+  [type][lines][taps][rolls] = stencil_##lines##x##taps##_##rolls##_##type,
+#define STENCILS_OF(lines, X, type)                                                                \
+  X(type, lines, 1, 0)                                                                             \
+  X(type, lines, 2, 0) X(type, lines, 2, 1) X(type, lines, 3, 0) X(type, lines, 3, 1)
+#define STENCILS(type, X) X(type, 0, 1, 0) UP_TO(3, STENCILS_OF, X, type)
 
-static void (*const stencils[][STENCIL_TAPS + 1][2])(const lane_product *, const depthwise_place *,
-                                                     int64_t) = {
-    UP_TO(3, STENCILS_OF, NAME_STENCIL)};
+EACH_TYPE(STENCILS, DEFINE_STENCIL)
+
+typedef void stencil_function(const lane_product *, int64_t row, int64_t rows);
+
+static stencil_function *const stencils[][STENCIL_TAPS + 1][STENCIL_TAPS + 1][2] = {
+    EACH_TYPE(STENCILS, NAME_STENCIL)};
 
 static void stencil(const lane_product *call) {
   const product *p = &call->product;
-  const bool rolls = p->depth > 1 && p->a_row == p->a_step;
+  const int64_t taps = p->count ? p->depth : 1;
+  stencil_function *const run =
+      stencils[call->type][p->count][taps][taps > 1 && p->a_row == p->a_step];
   even_rows split = even_rows_of(p->m, call->tallest);
-  for (int64_t i = 0, rows; i < p->m; i += rows) {
-    rows = next_rows(&split);
-    const depthwise_place at = place_of_row(call, i);
-    stencils[p->count][p->depth][rolls](call, &at, rows);
-  }
+  for (int64_t i = 0, rows; i < p->m; i += rows) run(call, i, rows = next_rows(&split));
   if (call->bypass) stream_fence();
 }

@@ -79,16 +79,44 @@ static void move_strided(const move *m) {
   else WITH_TYPES(strided_as, m);
 }
 
-static void move_lines(const move *m) {
-  if (!copies_halves(m)) {
-    WITH_TYPES(lines_as, m);
-    return;
+/* Rows of `piece` to twice that many bytes, as a first and a last piece that may overlap. */
+INLINE void copy_short_rows(const move *given, int64_t bytes, int64_t piece) {
+  const move m = *given;
+  char *to = m.to;
+  const char *from = m.from;
+  for (int64_t left = m.rows; left; left--, to += m.to_row, from += m.from_row) {
+    memcpy(to, from, (size_t)piece);
+    memcpy(to + bytes - piece, from + bytes - piece, (size_t)piece);
   }
-  move two_at_a_time = *m;
-  two_at_a_time.cols /= 2;
-  lines_as(&two_at_a_time, REAL_TYPE, REAL_TYPE);
-  const int64_t last = 2 * (m->cols - 1);
-  if (m->cols % 2) copy_elements(m->to + last, m->to_row, m->from + last, m->from_row, m->rows, 2);
+}
+
+/* The last vector of a row ends with it. */
+INLINE void copy_long_rows(const move *given, int64_t bytes) {
+  const move m = *given;
+  char *to = m.to;
+  const char *from = m.from;
+  const int64_t last = bytes - VEC_BYTES;
+  for (int64_t left = m.rows; left; left--, to += m.to_row, from += m.from_row) {
+    _Pragma("GCC unroll 2") for (int64_t at = 0; at < last; at += VEC_BYTES)
+        vec_store(to + at, vec_load(from + at));
+    vec_store(to + last, vec_load(from + last));
+  }
+}
+
+/* Between like types, pieces that overlap are faster than masks. */
+static void copy_lines(const move *m) {
+  const int64_t bytes = m->cols * size_of(m->to_type);
+  if (bytes < 4) copy_short_rows(m, bytes, 2);
+  else if (bytes < 8) copy_short_rows(m, bytes, 4);
+  else if (bytes < 16) copy_short_rows(m, bytes, 8);
+  else if (bytes < 32 && bytes < VEC_BYTES) copy_short_rows(m, bytes, 16);
+  else if (bytes < VEC_BYTES) copy_short_rows(m, bytes, VEC_BYTES / 2);
+  else copy_long_rows(m, bytes);
+}
+
+static void move_lines(const move *m) {
+  if (m->to_type != m->from_type) WITH_TYPES(lines_as, m);
+  else if (m->cols) copy_lines(m);
 }
 
 INLINE vec load_bits(const char *p, int n, int64_t size) {

@@ -4,6 +4,14 @@
 
 #define VEC_BYTES ((int64_t)sizeof(vec))
 
+/* X(type, ...) for each type whose sums are of `real`. */
+#ifdef HAS_HALVES
+#define EACH_TYPE(X, ...)                                                                          \
+  X(PYCONV_FLOAT32, __VA_ARGS__) X(PYCONV_BFLOAT16, __VA_ARGS__) X(PYCONV_FLOAT16, __VA_ARGS__)
+#else
+#define EACH_TYPE(X, ...) X(PYCONV_FLOAT64, __VA_ARGS__)
+#endif
+
 INLINE vec vec_zero(void) { return (vec){0}; }
 
 INLINE vec vec_broadcast(const void *p) {

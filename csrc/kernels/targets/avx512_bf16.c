@@ -1,5 +1,5 @@
 /* AVX-512 with bfloat16 pairs: each lane multiplies two depths at once, and the
- * moves round with the conversion instructions. */
+ * moves and stencils round with the conversion instructions. */
 #include "kernels/vector/avx512_f32.h"
 
 #define PAIR_TYPE PYCONV_BFLOAT16
@@ -12,6 +12,8 @@ INLINE vec pair_dot(vec a, vec b, vec sum) {
 
 #include "kernels/gemm/brgemm.h"
 #include "move_table.h"
+#include "stencil_table.h"
 
 const gemm_kernels avx512_bf16_gemm = GEMM_KERNELS;
 const move_kernels avx512_bf16_moves = MOVE_KERNELS;
+const stencil_kernels avx512_bf16_stencils = STENCIL_KERNELS;

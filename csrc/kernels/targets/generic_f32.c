@@ -4,3 +4,4 @@
 
 const vector_kernels generic_f32_vectors = VECTOR_KERNELS;
 const move_kernels generic_f32_moves = MOVE_KERNELS;
+const stencil_kernels generic_f32_stencils = STENCIL_KERNELS;

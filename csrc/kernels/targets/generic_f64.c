@@ -4,3 +4,4 @@
 
 const vector_kernels generic_f64_vectors = VECTOR_KERNELS;
 const move_kernels generic_f64_moves = MOVE_KERNELS;
+const stencil_kernels generic_f64_stencils = STENCIL_KERNELS;

@@ -4,13 +4,13 @@
 #include "kernels/depthwise/correlate.h"
 #include "kernels/depthwise/depthwise.h"
 #include "kernels/depthwise/depthwise_weights.h"
-#include "kernels/depthwise/stencil.h"
 #include "kernels/elementwise/reductions.h"
 #include "kernels/gemm/brgemm.h"
 #include "kernels/gemm/peak_fma.h"
 #include "kernels/winograd/screens.h"
 #include "kernels/winograd/transforms.h"
 #include "move_table.h"
+#include "stencil_table.h"
 
 static const gemm_kernels real_gemm = GEMM_KERNELS;
 
@@ -20,7 +20,6 @@ static const gemm_kernels real_gemm = GEMM_KERNELS;
    .sliding_sums = SLIDING_SUMS,                                                                   \
    .gemm = &real_gemm,                                                                             \
    .depthwise = depthwise,                                                                         \
-   .stencil = stencil,                                                                             \
    .depthwise_weights = depthwise_weights,                                                         \
    .correlate = correlate,                                                                         \
    .transform = transform_tile,                                                                    \

@@ -46,14 +46,14 @@ later_rows later_source_rows(const job *j, const packed_input *s, const box *tap
   next.count = (int)min64(min64(j->axes[AXIS_H].step, taps->count[AXIS_H]), MAX_LATER_ROWS);
   for (int h = 0; h < next.count; h++) {
     next.a[h] = (later_row){last - h * s->axes[AXIS_H].stride - (pixels - 1) * pixel, pixels, pitch,
-                            .dense = pitch == s->channels * size_of(j->sum_type)};
+                            .dense = pitch == s->channels * size_of(s->pixels.type)};
   }
   return next;
 }
 
 later_row later_target_row(const job *j, const view *target, int64_t channels, int64_t phase,
                            int64_t rows) {
-  const int64_t pixel = channels * size_of(j->sum_type), pitch = target->stride[AXIS_W];
+  const int64_t pixel = channels * size_of(target->type), pitch = target->stride[AXIS_W];
   const bool dense = pitch == pixel * j->axes[AXIS_W].phases;
   return (later_row){prefetch_distance(j, rows) * target->stride[prefetch_axis(j)], 1,
                      dense ? pixel : pitch, phase, dense};

@@ -158,8 +158,7 @@ static bool crowds_l2(const packed_input *s, const box *taps) {
 
 bool input_in_place(packed_input *s, const job *j, const view *source, const input_layout *layout,
                     const box *block, const box *taps, columns channels) {
-  if (source->type != layout->type || !runs_along(source, layout->planar ? AXIS_W : AXIS_C))
-    return false;
+  if (!lies_as(layout, source)) return false;
   if (layout->pads_itself && (source->stride[AXIS_W] <= 0 || reaches_far(j))) return false;
   *s = (packed_input){
       .pixels = *source, .channels = channels.count, .planar = layout->planar, .in_place = true};

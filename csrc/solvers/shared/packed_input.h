@@ -24,6 +24,7 @@ typedef struct input_layout {
   bool planar;  /* each channel is a plane of pixels; otherwise each pixel is a line of channels */
   int run_axis; /* the pixels from this axis to w are evenly strided: one kernel call's worth */
   bool pads_itself; /* the kernel skips rows of padding, takes a window along w, and masks lanes */
+  bool widens;      /* it reads a tensor of any type in place */
   input_demand demand;
   input_mode mode[4];
 } input_layout;
@@ -75,8 +76,13 @@ packed_input input_bound(const job *j, const input_layout *layout, const grid *b
 packed_input input_of(char *data, const job *j, const input_layout *layout, const box *block,
                       const box *taps, int64_t channels);
 
+static inline bool lies_as(const input_layout *layout, const view *tensor) {
+  return (layout->widens || tensor->type == layout->type) &&
+         runs_along(tensor, layout->planar ? AXIS_W : AXIS_C);
+}
+
 /* Makes the source itself serve as the packed input, if the block needs no padding, or the kernel
- * pads it, and it lies as `form` asks. */
+ * pads it, and it lies as `layout` asks. */
 bool input_in_place(packed_input *s, const job *j, const view *source, const input_layout *layout,
                     const box *block, const box *taps, columns channels);
 

@@ -25,10 +25,7 @@ int64_t plane_pixels(const job *j) {
          source_growth(j);
 }
 
-static bool is_copied(const job *j) {
-  const view source = typical_view(j, SOURCE), target = typical_view(j, TARGET);
-  return !has_lanes(j, &source) || !has_lanes(j, &target);
-}
+static bool is_copied(const job *j) { return j->traits & (SOURCE_PLANAR | TARGET_PLANAR); }
 
 /* Nothing is kept from one vector to the next but in a copy, which must stay in L2. */
 int plane_columns(const job *j) {
@@ -130,8 +127,7 @@ double correlation_cycles(const job *j, const correlation *call) {
   const double plane = rows * tiles_cycles(j, call, call->tile) +
                        (double)(filters * ceil_div(runs, call->tile.runs)) * c->gemm.call +
                        c->depthwise.plane_move * moved * distance * vector_cycles(j);
-  const bool is_cramped = j->vectors->sliding_sums < CORRELATION_SUMS && !is_copied(j);
-  const double factor = is_cramped ? c->depthwise.plane_factor : c->depthwise.roomy_plane_factor;
+  const double factor = is_copied(j) ? c->depthwise.copied_plane_factor : c->depthwise.plane_factor;
   return c->gemm.call +
          factor * (double)ceil_div(call->channels, lane_groups_of(j).outputs_per_vector) * plane;
 }

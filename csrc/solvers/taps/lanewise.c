@@ -13,8 +13,7 @@ static bool bypasses_caches(const worker *w, const tap_work *work) {
   uint64_t offsets =
       (uintptr_t)work->sums.data | (uint64_t)(work->outputs.count * size_of(j->sum_type));
   for (int axis = 0; axis < 4; axis++) offsets |= (uint64_t)work->sums.stride[axis];
-  const bool whole_lines =
-      offsets % CACHE_LINE == 0 && j->vectors->lanes * size_of(j->sum_type) == CACHE_LINE;
+  const bool whole_lines = offsets % CACHE_LINE == 0 && is_wide(j);
   return work->is_final && whole_lines && is_depthwise(j) && is_memory_bound(j, 0) &&
          tensor_bytes(j) > L3_SHARE && costs()->core.stores_past_caches;
 }
@@ -29,16 +28,18 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
                        .tallest = w->plan->config.value[ROWS],
                        .bypass = bypass};
 
+  const view *results = &work->results;
+  call.type = work->input->pixels.type;
   call.later = later_source_rows(j, work->input, &work->taps, 1);
-  if (call.later.count && work->in_place && !bypass)
-    call.later.other =
-        later_target_row(j, &work->sums, work->outputs.count, work->phase[AXIS_W], 1);
+  if (call.later.count && (work->in_place || results->data != work->sums.data) && !bypass)
+    call.later.other = later_target_row(j, results, work->outputs.count, work->phase[AXIS_W], 1);
   row_product(&runs, &call);
   product *p = &call.product;
   p->b = work->weights.data, p->n = work->outputs.count, p->ahead = &w->ahead;
+  p->d_row = results->stride[AXIS_W], p->d_type = results->type;
   while (next_run(&runs)) {
-    p->a = runs.source, p->c = runs.target, p->count = runs.count;
-    if (stencil && p->count) j->vectors->stencil(&call);
+    p->a = runs.source, p->c = runs.target, p->d = runs.results, p->count = runs.count;
+    if (stencil) j->isa->stencils[j->sum_type]->forward(&call);
     else j->vectors->depthwise(&call, false);
   }
 }
@@ -47,9 +48,8 @@ static void multiply_lanewise(worker *w, const tap_work *work) {
 static double row_factor(const job *j) {
   const core_costs *c = costs();
   const int64_t size = size_of(j->sum_type), step = j->axes[AXIS_W].step;
-  const bool is_scattered = is_depthwise(j) && j->vectors->lanes * size < CACHE_LINE &&
-                            !(j->traits & SOURCE_PLANAR) && j->type == j->sum_type &&
-                            step * j->groups * size >= 6 * CACHE_LINE;
+  const bool is_scattered = is_depthwise(j) && !is_wide(j) && !(j->traits & SOURCE_PLANAR) &&
+                            j->type == j->sum_type && step * j->groups * size >= 6 * CACHE_LINE;
   return c->depthwise.row_factor *
          (1 + c->depthwise.wide_pixel_share * is_scattered * (double)step);
 }
@@ -93,8 +93,7 @@ static const char *propose_lanewise(const job *j, proposals *list) {
         (max64(columns / j->outputs * j->inputs * growth, columns) + intermediate) *
         size_of(j->sum_type);
     /* A stencil that copies nothing needs only three rows to stay in cache. */
-    const bool copies =
-        j->traits & SOURCE_PLANAR || j->type != j->sum_type || j->output->takes_whole_pixels;
+    const bool copies = j->traits & SOURCE_PLANAR || j->output->takes_whole_pixels;
     const int64_t pixels = max64(this_cpu()->l2_bytes / 4 / line, 16);
     propose(list, (config){{(int)(fits_stencil(j) && !copies ? 4 * pixels : pixels),
                             block_width(j, pixels), (int)columns, rows_at_a_time(j)}});
@@ -102,18 +101,19 @@ static const char *propose_lanewise(const job *j, proposals *list) {
   return NULL;
 }
 
+#define LANEWISE_METHOD                                                                            \
+  .spans_groups = true, .prefetches_rows = true, .prefetch = FAR_BEYOND_L2,                        \
+  .multiply = multiply_lanewise, .cycles = lanewise_cycles
+
 static const char *prepare_lanewise(plan *p) {
-  static const tap_method method = {.spans_groups = true,
-                                    .prefetches_rows = true,
-                                    .epilogue = EPILOGUE_IN_PLACE,
-                                    .prefetch = FAR_BEYOND_L2,
-                                    .multiply = multiply_lanewise,
-                                    .cycles = lanewise_cycles};
+  static const tap_method tiles = {LANEWISE_METHOD, .epilogue = EPILOGUE_IN_PLACE},
+                          stencil = {LANEWISE_METHOD, .epilogue = EPILOGUE_ANYWHERE,
+                                     .widens = true};
   const int *value = p->config.value;
   const int64_t columns = min64(value[COLUMNS], p->job.groups * p->job.outputs);
   return tap_prepare(
       (tap_plan *)p,
-      &(tap_settings){.method = &method,
+      &(tap_settings){.method = fits_stencil(&p->job) ? &stencil : &tiles,
                       .gemm = p->job.vectors->gemm,
                       .panel = round_up(columns, lane_groups_of(&p->job).outputs_per_vector),
                       .pixels = value[PIXELS],

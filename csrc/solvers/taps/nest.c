@@ -199,7 +199,7 @@ static void prefetch_for_task(worker *w, const output_stage *s, int64_t task, co
   prefetch_clear(w);
   /* A deep register tile lasts long enough to fetch its own lines of C. */
   const bool deep = !method->spans_groups && volume_of(p->chunks.size) >= 256;
-  const bool by_rows = method->prefetches_rows && has_lanes(&p->base.job, &w->operands->source);
+  const bool by_rows = method->prefetches_rows && lies_as(&p->layout, &w->operands->source);
   output_prefetch(s, kept, !(kernel_writes && (deep || by_rows)));
   if (!by_rows) prefetch_next_source(w, task);
   prefetch_over(w, multiplies_of(p, work, p->chunks.extent));

@@ -44,6 +44,7 @@ typedef struct tap_method {
   bool spans_groups;    /* a range of columns may hold several groups */
   bool prefetches_rows; /* in place, the kernel prefetches the tensors' next rows itself */
   bool may_trim;        /* see trims_rows */
+  bool widens;          /* see input_layout */
   bool lists_inputs;    /* in the batch, where a GEMM takes them as its depth */
   epilogue_skill epilogue;
   prefetch_need prefetch;

@@ -220,6 +220,7 @@ const char *tap_prepare(tap_plan *p, const tap_settings *settings) {
                              .planar = settings->method->planar,
                              .run_axis = run_axis_of(j, settings->flat),
                              .pads_itself = settings->pads_itself,
+                             .widens = settings->method->widens,
                              .demand = settings->demand};
   cut_columns(p, settings->columns);
   cut_chunks(p);

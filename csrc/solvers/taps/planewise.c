@@ -10,7 +10,9 @@ static void multiply_planewise(worker *w, const tap_work *work) {
   const job *j = &w->plan->job;
   tap_runs runs = tap_runs_of(w, work, AXIS_H);
   const lane_groups groups = lane_groups_of(j);
-  correlation all = {.channels = work->outputs.count,
+  correlation all = {.a.type = work->input->pixels.type,
+                     .b.type = j->sum_type,
+                     .channels = work->outputs.count,
                      .groups = is_depthwise(j) ? NULL : &groups,
                      .b_input = work->weights.stride[AXIS_INPUTS],
                      .add = work->add,
@@ -63,6 +65,7 @@ static const char *propose_planewise(const job *j, proposals *list) {
 
 static const char *prepare_planewise(plan *p) {
   static const tap_method method = {.spans_groups = true,
+                                    .widens = true,
                                     .epilogue = EPILOGUE_IN_PLACE,
                                     .prefetch = BEYOND_L3,
                                     .multiply = multiply_planewise,

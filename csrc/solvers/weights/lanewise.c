@@ -14,15 +14,28 @@ enum { PIXELS, WIDTH, COLUMNS, ROWS, SPAN, SPLITS };
  * small blocks and at a pitch that L1 can hold. */
 static bool is_reread(const job *j) { return j->inputs >= 8; }
 
-static bool reads_in_place(const job *j, const view *tensor) {
-  return !is_reread(j) && has_lanes(j, tensor);
+/* The gradient of one line of taps has too few sums for a stencil, which keeps one for each. */
+static bool takes_stencil(const job *j) {
+  return is_depthwise(j) && j->axes[AXIS_H].taps > 1 &&
+         max64(j->axes[AXIS_H].taps, j->axes[AXIS_W].taps) <= STENCIL_TAPS;
 }
 
-static bool reads_source_in_place(const pixel_plan *p, const view *x, const pixel_work *work,
-                                  packed_input *found) {
+static bool reads_in_place(const pixel_plan *p, const view *tensor) {
+  return !is_reread(&p->nest.base.job) && lies_as(&p->layout, tensor);
+}
+
+/* Which operands the kernel reads where they are. It takes both in one type. */
+typedef struct spared {
+  bool source, gradient;
+} spared;
+
+static spared find_in_place(const pixel_plan *p, const view *x, const view *dy,
+                            const pixel_work *work, packed_input *found) {
   const job *j = &p->nest.base.job;
-  return !is_reread(j) &&
-         input_in_place(found, j, x, &p->layout, &work->block, &work->taps, work->inputs);
+  const spared each = {reads_in_place(p, x) && input_in_place(found, j, x, &p->layout, &work->block,
+                                                              &work->taps, work->inputs),
+                       reads_in_place(p, dy)};
+  return j->type == j->sum_type || each.source == each.gradient ? each : (spared){0};
 }
 
 /* The image rows of a block in which one plane of taps sees more than padding. */
@@ -67,6 +80,9 @@ static void visit_rows(const pixel_plan *p, const lane_product *whole, const row
   const int *value = p->nest.base.config.value;
   const product *all = &whole->product;
   const int64_t span = even_piece(all->depth, value[SPAN], 4);
+  const job *j = &p->nest.base.job;
+  void (*const kernel)(const lane_product *) =
+      takes_stencil(j) ? j->isa->stencils[j->sum_type]->weights : j->vectors->depthwise_weights;
   lane_product call = *whole;
   product *part = &call.product;
   for (int64_t row = 0; row < rows->count; row += value[ROWS]) {
@@ -76,7 +92,7 @@ static void visit_rows(const pixel_plan *p, const lane_product *whole, const row
       part->a = all->a + done * all->a_step, part->b = all->b + done * all->b_step;
       part->depth = min64(all->depth - done, span);
       call.window_start = whole->window_start - done * all->a_step;
-      p->nest.base.job.vectors->depthwise_weights(&call);
+      kernel(&call);
     }
   }
 }
@@ -88,13 +104,15 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
   const box block = part.block, *taps = &work->taps;
   const int64_t *sums = work->sums.stride;
   packed_input s;
-  if (!reads_source_in_place(p, &w->operands->source, &part, &s)) s = pack_source(w, &part, false);
-  const view dy = gradient_lines(w, &part, reads_in_place(j, &w->operands->target));
+  const spared in_place = find_in_place(p, &w->operands->source, &w->operands->target, &part, &s);
+  if (!in_place.source) s = pack_source(w, &part, false);
+  const view dy = gradient_lines(w, &part, in_place.gradient);
   const lane_groups groups = lane_groups_of(j);
   if (!work->add) clear_region(j->isa, &work->sums, region_of(taps, work->outputs).count);
   lane_product call = {.window_start = s.window_start,
                        .window_bytes = s.window_bytes,
-                       .groups = is_depthwise(j) ? NULL : &groups};
+                       .groups = is_depthwise(j) ? NULL : &groups,
+                       .type = dy.type};
   call.product = (product){.b = dy.data,
                            .m = taps->count[AXIS_W],
                            .n = work->outputs.count,
@@ -114,7 +132,7 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
     plane.count[AXIS_D] = 1;
     const int64_t visit = min64(p->nest.base.config.value[ROWS], rows.count);
     call.later = later_source_rows(j, &s, &plane, visit);
-    if (call.later.count && reads_in_place(j, &w->operands->target) && !d)
+    if (call.later.count && in_place.gradient && !d)
       call.later.other = later_target_row(j, &dy, work->outputs.count, 0, visit);
     call.product.a = s.pixels.data + input_tap(&s, j, AXIS_D, tap_d);
     call.product.c = work->sums.data + d * sums[AXIS_D];
@@ -124,7 +142,7 @@ static void accumulate_lanewise(worker *w, const weight_work *work) {
 
 /* In place, the kernel follows the tensors' rows and prefetches the next ones itself. */
 static void prefetch_lanewise(worker *w, const weight_work *work) {
-  if (!reads_in_place(&w->plan->job, &w->operands->source)) prefetch_pixels(w, work);
+  if (!reads_in_place(pixel_plan_of(w), &w->operands->source)) prefetch_pixels(w, work);
 }
 
 static double lanewise_cycles(const weight_plan *nest) {
@@ -140,12 +158,12 @@ static double lanewise_cycles(const weight_plan *nest) {
   const pixel_work work = typical_work(p);
   const view x = typical_view(j, SOURCE), dy = typical_view(j, TARGET);
   packed_input s;
+  const spared in_place = find_in_place(p, &x, &dy, &work, &s);
   double copies =
-      reads_in_place(j, &dy)
+      in_place.gradient
           ? 0
           : gradient_copy_cycles(p, volume_from(p->nest.cut.blocks.size, AXIS_H), false);
-  if (!reads_source_in_place(p, &x, &work, &s))
-    s = largest_input(p), copies += input_cycles(j, &s, work.inputs.count);
+  if (!in_place.source) s = largest_input(p), copies += input_cycles(j, &s, work.inputs.count);
   /* Three lines of three taps share each load of dy, and a broadcast never straddles lines. */
   if (taps[AXIS_H] > 1 && taps[AXIS_W] <= STENCIL_TAPS && shares_loads(&j->axes[AXIS_W]))
     calls *= is_broadcast(j) ? costs()->depthwise.broadcast_lines_factor
@@ -201,8 +219,11 @@ static const char *prepare_lanewise(plan *base) {
   const job *j = &base->job;
   const int *value = base->config.value;
   p->nest.cut.method = &method, p->nest.cut.column_unit = lane_groups_of(j).outputs_per_vector;
-  p->layout = (input_layout){
-      .type = j->sum_type, .run_axis = AXIS_W, .demand = EVEN_TAPS, .pads_itself = true};
+  p->layout = (input_layout){.type = j->sum_type,
+                             .run_axis = AXIS_W,
+                             .demand = EVEN_TAPS,
+                             .pads_itself = true,
+                             .widens = takes_stencil(j)};
   cut_filter(p, true, j->inputs, value[COLUMNS]);
   while (p->nest.cut.chunks.size[AXIS_H] > MAX_LINES)
     p->nest.cut.chunks = halve_taps(&p->nest.cut.chunks);

@@ -19,10 +19,11 @@ static void accumulate(worker *w, const weight_work *work) {
   const box *block = &part.block, *taps = &part.taps;
   packed_input x;
   if (!reads_source_in_place(p, &w->operands->source, &part, &x)) x = pack_source(w, &part, false);
-  const view dy = gradient_lines(w, &part, has_lanes(j, &w->operands->target));
+  const view dy = gradient_lines(w, &part, lies_as(&p->layout, &w->operands->target));
   correlation all = largest_correlation(j, block->count, taps->count, work->outputs.count);
   const lane_groups groups = lane_groups_of(j);
   if (!is_depthwise(j)) all.groups = &groups, all.c_input = work->sums.stride[AXIS_INPUTS];
+  all.a.type = x.pixels.type, all.b.type = dy.type;
   all.a.data = x.pixels.data, all.ahead = &w->ahead, all.buffer = w->scratch + p->kernel_at;
   for (int i = 0, axis = AXIS_H; i < 2; i++, axis++) {
     const tap_axis *a = &j->axes[axis];
@@ -58,7 +59,7 @@ static double cycles(const weight_plan *nest) {
   const view x = typical_view(j, SOURCE), dy = typical_view(j, TARGET);
   packed_input s;
   double copies =
-      has_lanes(j, &dy) ? 0 : gradient_copy_cycles(p, volume_from(block, AXIS_H), false);
+      lies_as(&p->layout, &dy) ? 0 : gradient_copy_cycles(p, volume_from(block, AXIS_H), false);
   if (!reads_source_in_place(p, &x, &work, &s))
     s = largest_input(p), copies += input_cycles(j, &s, work.inputs.count);
   const correlation call = largest_call(nest);
@@ -95,8 +96,11 @@ static const char *prepare_planewise(plan *base) {
   weight_settings *cut = &p->nest.cut;
   const int *value = base->config.value;
   cut->method = &method, cut->column_unit = plane_unit(&base->job);
-  p->layout = (input_layout){
-      .type = base->job.sum_type, .run_axis = AXIS_W, .pads_itself = true, .demand = DENSE_ONLY};
+  p->layout = (input_layout){.type = base->job.sum_type,
+                             .run_axis = AXIS_W,
+                             .pads_itself = true,
+                             .widens = true,
+                             .demand = DENSE_ONLY};
   cut_filter(p, true, base->job.inputs, value[COLUMNS]);
   cut_pixels(p, value[PIXELS], value[WIDTH], 1);
   cut->visits = cut->blocks.size[AXIS_N] * cut->blocks.size[AXIS_D];

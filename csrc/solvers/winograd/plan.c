@@ -90,7 +90,9 @@ static double task_cycles(const winograd_plan *p) {
   if (source_bytes + sums_bytes > c->winograd.l2_fill * l2)
     range += (source_bytes > NEAR_BYTES ? c->copy.distant_factor : c->winograd.far_share) *
              far_cycles(source_bytes + sums_bytes);
-  const double revisited = sums_bytes + (p->in_task ? (double)p->filter_chunk : 0);
+  /* Narrower panels make no less of U, so it counts as two vectors wide. */
+  const double revisited =
+      sums_bytes + (p->in_task ? 2.0 * (double)p->filter_chunk / p->base.config.value[VECTORS] : 0);
   if (revisited > c->winograd.l2_fill * l2)
     range += c->winograd.revisited_share * far_cycles(revisited) * (double)p->chunks;
   const double blocks = (double)t->blocks.total * grid_fullness(&t->blocks),
@@ -179,9 +181,11 @@ static const char *propose_winograd(const job *j, proposals *list) {
     propose_points(j, list, (config){{0, 0, vectors, tiles, (int)columns, MAX_DEPTH, false}});
   }
   if (j->traits & FILTER_FROZEN) return NULL;
-  /* Made in the task, U is used by as many tiles as M has room for. */
-  const int tiles = (int)min64(l2 * 3 / 5 / (point * 32), 160),
-            depth = (int)(max64(l2 / 4 / (point * 32), 48) / (pieces_of(j) * j->axes[AXIS_D].taps));
+  /* Made in the task, U is used by as many tiles as M has room for. Each chunk passes over M again,
+   * which wide vectors do no faster than narrow ones. */
+  const int tiles = (int)min64(l2 * (is_wide(j) ? 2 : 3) / 5 / (point * 32), 160),
+            depth = (int)(max64(l2 / 4 / (point * 32), is_wide(j) ? 128 : 48) /
+                          (pieces_of(j) * j->axes[AXIS_D].taps));
   /* Narrower panels make more tasks. */
   for (int narrow = (int)min64(32 / lanes, min64(vectors, 2)); narrow; narrow--)
     propose_points(j, list, (config){{0, 0, narrow, tiles, 32, depth, true}});

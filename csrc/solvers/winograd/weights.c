@@ -187,10 +187,17 @@ static const char *propose_winograd(const job *j, proposals *list) {
          taps_of(j) * min64(side, j->inputs) * min64(side, j->outputs) * size > 3 * MIB)
     side /= 2;
   /* V should stay within a few MiB, whatever the number of pieces. */
-  const int tiles =
-      (int)clamp64(5 * MIB / (36 * pieces_of(j) * min64(side, j->inputs) * size), 32, 128);
-  propose_points(j, list,
-                 (config){{0, 0, vectors, j->axes[AXIS_H].taps > 1 ? tiles : 128, side, side, 48}});
+  const int64_t point = 36 * pieces_of(j) * size, tile = point * min64(side, j->inputs);
+  int64_t tiles = j->axes[AXIS_H].taps > 1 ? clamp64(5 * MIB / tile, 32, 128) : 128, inputs = side;
+  /* Wide vectors would wait for it, were it much larger than L2. In 3D, small blocks are mostly
+   * halo. */
+  if (is_wide(j) && j->axes[AXIS_H].taps > 1 && j->axes[AXIS_D].taps == 1) {
+    const int64_t room = 5 * this_cpu()->l2_bytes / 4,
+                  all = ceil_div(volume_of(pixel_grid(j, 1, 1, 1).extent), 12);
+    tiles = min64(tiles, max64(room / tile, 64));
+    inputs = min64(side, max64(room / (point * clamp64(all, 1, tiles)), 128));
+  }
+  propose_points(j, list, (config){{0, 0, vectors, (int)tiles, (int)inputs, side, 48}});
   return NULL;
 }
 
