@@ -79,7 +79,18 @@ static void release_pool(void) {
   running = 1;
 }
 
-__attribute__((constructor)) static void survive_fork(void) { on_fork(release_pool, NULL, NULL); }
+/* LLVM's and Intel's start afresh in a child, but wait in the same way under
+ * KMP_INIT_AT_FORK=FALSE, which joblib and scikit-learn set. Nothing tells which of the two it will
+ * be. */
+static bool is_stranded;
+
+static void strand_pool(void) { is_stranded = found && !found->GOMP_parallel; }
+
+__attribute__((constructor)) static void survive_fork(void) {
+  on_fork(release_pool, NULL, strand_pool);
+}
+
+const openmp *runnable_openmp(void) { return is_stranded ? NULL : loaded_openmp(); }
 
 /* OpenMP ends the process if it cannot start a thread, as under a cap on address
  * space. So a team grows only by as many stacks as can be mapped, with one to spare. */

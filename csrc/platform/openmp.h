@@ -11,6 +11,9 @@ typedef struct openmp openmp;
 /* NULL where there is none. One that comes later is noticed within 50 ms. */
 const openmp *loaded_openmp(void);
 
+/* The same, but NULL where a fork may have left it waiting for threads that are gone. */
+const openmp *runnable_openmp(void);
+
 /* The size of the calling thread's next team. */
 int openmp_usual_threads(const openmp *omp);
 

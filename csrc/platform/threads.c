@@ -22,7 +22,7 @@ int threads_with_cpu(int wanted) {
 }
 
 void run_on_threads(int needed, int allowed, pyconv_body *body, void *work) {
-  const openmp *omp = loaded_openmp();
+  const openmp *omp = runnable_openmp();
   const int members = threads_with_cpu(needed);
   if (members == 1) body(work, 0);
   else if (omp) run_on_openmp(omp, members, allowed, body, work);

@@ -20,8 +20,9 @@
 enum { HOLDS, FAILS, UNTESTED };
 
 static int verdict_in_child(bool (*claim)(void)) {
+  enum { HUNG_SECONDS = 120 };
   const pid_t child = fork();
-  if (!child) _exit(claim() ? HOLDS : FAILS);
+  if (!child) alarm(HUNG_SECONDS), _exit(claim() ? HOLDS : FAILS);
   int status;
   if (child < 0 || waitpid(child, &status, 0) != child || !WIFEXITED(status)) return FAILS;
   return WEXITSTATUS(status);
@@ -32,7 +33,7 @@ static void give_up(const char *reason) { printf("untested: %s\n", reason), _exi
 /* ---- Whichever pool the process has ------------------------------------- */
 
 static void call_roll(int members, int allowed, roll_call *roll) {
-  const openmp *omp = loaded_openmp();
+  const openmp *omp = runnable_openmp();
   if (omp) run_on_openmp(omp, members, allowed, answer_roll, roll);
   else run_on_own_pool(members, answer_roll, roll);
 }
@@ -110,6 +111,10 @@ static void set_openmp_threads(int count) {
   ((void (*)(int))dlsym(runtime, "omp_set_num_threads"))(count);
 }
 
+static bool needs_no_fork_handler(void) {
+  return !setenv("KMP_INIT_AT_FORK", "FALSE", true) && has_threads_after_fork();
+}
+
 static bool keeps_threads_over_small_work(void) {
   set_openmp_threads(7);
   roll_call small = {.expected = 2}, usual = {.expected = 7};
@@ -146,7 +151,8 @@ static const struct claim {
   unsigned kinds;
 } *claim,
     claims[] = {{"has threads after a fork", has_threads_after_fork, OWN | GNU | LLVM},
-                {"survives forks during calls", forks_during_calls, OWN | GNU},
+                {"survives forks during calls", forks_during_calls, OWN | GNU | LLVM},
+                {"has threads after a fork that it was not told of", needs_no_fork_handler, LLVM},
                 {"runs alone where no stack fits", runs_alone_without_room, OWN | GNU},
                 {"starts as many threads as fit", starts_as_many_as_fit, OWN | GNU},
                 {"counts its threads anew after a fork", counts_anew_after_fork, GNU},
