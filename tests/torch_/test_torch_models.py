@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -102,8 +103,10 @@ def losses_of(*command):
 def test_the_fine_tuning_example_learns(tmp_path):
     torch.manual_seed(0)
     small_resnet().save_pretrained(tmp_path)
-    losses = losses_of(EXAMPLES / "torch_finetune.py", "--model", tmp_path, "--size", "32")
-    assert losses[-1] < losses[0] / 2
+    options = "--model", tmp_path, "--size", "32", "--steps", "60"
+    losses = losses_of(EXAMPLES / "torch_finetune.py", *options)
+    # Rounding moves one late batch's loss severalfold, between PyTorch's own ISAs too.
+    assert statistics.median(losses[-20:]) < losses[0] / 2
 
 
 # A gloo thread that outlives the script aborts the process, but only now and then, and under load.
