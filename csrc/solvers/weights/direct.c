@@ -269,8 +269,9 @@ static const char *propose_direct(const job *j, proposals *list) {
                 inputs = taps > 1 ? clamp64(elements / (columns * taps), 32, 256) : 256;
   int pixels = (j->inputs < FEW_INPUTS ? MAX_TERMS : MAX_TERMS / 2) * gemm->per_lane;
   /* One tap reads its copies so briefly that they and the next block's lines must share L2. */
-  if (taps == 1 && !takes_pairs(gemm) && !(j->traits & SOURCE_PLANAR) &&
-      pixels * (min64(inputs, j->inputs) + columns) > 2 * elements)
+  const bool crowded = pixels * (min64(inputs, j->inputs) + columns) > 2 * elements,
+             far = costs()->core.short_far_blocks && tensor_bytes(j) > 2 * this_cpu()->l2_bytes;
+  if (taps == 1 && !takes_pairs(gemm) && !(j->traits & SOURCE_PLANAR) && (crowded || far))
     pixels /= 2;
   /* With few inputs, dy is read in place, once for each row of tiles: from L1, or nearly. */
   const int64_t line = columns * size_of(j->type);
