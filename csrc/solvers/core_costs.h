@@ -20,8 +20,7 @@ typedef struct core_costs {
     double l2_rate;             /* [G] bytes a cycle */
     double far_rate;            /* [G] bytes a cycle from beyond L2 */
     bool stores_past_caches;    /* [M] whether that is faster than storing through them */
-    bool
-        short_far_blocks; /* [M] whether half as many pixels at a time come faster from beyond L2 */
+    bool short_far_blocks;      /* [M] whether halved pixel blocks come faster from beyond L2 */
   } core;
   struct {
     double team;       /* [G] cycles to wake threads and wait for them */

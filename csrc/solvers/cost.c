@@ -4,10 +4,6 @@
 
 #include "platform/cpu.h"
 
-static double vector_bytes(const job *j) {
-  return (double)(j->vectors->lanes * size_of(j->sum_type));
-}
-
 double fma_cycles(const job *j) {
   return is_wide(j) ? costs()->core.wide_multiply : costs()->core.multiply;
 }
@@ -17,7 +13,7 @@ double vector_cycles(const job *j) {
 }
 
 static double load_factor(const job *j, bool misaligned) {
-  return 1 + misaligned * vector_bytes(j) / CACHE_LINE;
+  return 1 + misaligned * (double)vector_bytes(j) / CACHE_LINE;
 }
 
 /* An AMX multiply takes a cycle a row whatever its depth. */
@@ -35,7 +31,7 @@ static double vector_step_cycles(const job *j, const gemm_kernels *gemm, double 
   const double unit = fma_cycles(j),
                loads = rows / (gemm->kind == GEMM_BY_LANE ? gemm->lanes : 1) +
                        vectors * load_factor(j, misaligned),
-               from_l2 = vectors * vector_bytes(j) / c->core.l2_rate;
+               from_l2 = vectors * (double)vector_bytes(j) / c->core.l2_rate;
   const bool embeds_broadcasts = vectors == 1 && is_wide(j);
   return fmax(fmax(rows * vectors, loads) * unit, fmax(c->core.latency, from_l2)) +
          (embeds_broadcasts ? c->core.embedded_load_share : c->gemm.load_share) * loads * unit +

@@ -6,9 +6,7 @@
 #include "grid.h"
 
 /* Whether a vector is a whole cache line. Each multiply then needs twice the bytes from L2. */
-static inline bool is_wide(const job *j) {
-  return j->vectors->lanes * size_of(j->sum_type) == CACHE_LINE;
-}
+static inline bool is_wide(const job *j) { return vector_bytes(j) == CACHE_LINE; }
 
 /* The time of one FMA in a GEMM. */
 double fma_cycles(const job *j);

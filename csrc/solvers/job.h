@@ -123,6 +123,10 @@ static inline double tensor_bytes(const job *j) {
   return (sources + targets + (double)weights_of(j)) * (double)size_of(j->type);
 }
 
+static inline int64_t vector_bytes(const job *j) {
+  return j->vectors->lanes * size_of(j->sum_type);
+}
+
 /* Whether kernels can load a tensor's channels in vectors, where they are. */
 static inline bool has_lanes(const job *j, const view *tensor) {
   return tensor->type == j->sum_type && runs_along(tensor, AXIS_C);

@@ -14,11 +14,16 @@ typedef struct vector_place {
   int64_t done, bytes;
 } vector_place;
 
+/* From a vector's own channels to its piece of a dense run of `pixels`. */
+INLINE uint64_t to_own_piece(const later_row *s, vector_place v, int64_t pixels) {
+  return (uint64_t)((v.done + s->part * s->pitch) * (pixels - 1));
+}
+
 INLINE void prefetch_row(const later_row *s, vector_place v, int64_t positions) {
   const int64_t pixels = positions * s->pixels;
   uint64_t at = v.at + (uint64_t)s->offset;
   if (s->dense) {
-    at += (uint64_t)(v.done * (pixels - 1) + s->part * (pixels - 1) * s->pitch);
+    at += to_own_piece(s, v, pixels);
     const uint64_t end = at + (uint64_t)(v.bytes * pixels);
     ROLLED for (at = (at + CACHE_LINE - 1) & -CACHE_LINE; at < end; at += CACHE_LINE)
         prefetch_line((const char *)at);
@@ -42,8 +47,8 @@ typedef struct row_cursor {
 INLINE row_cursor cursor_on(const later_row *s, vector_place v, int64_t positions) {
   const uint64_t at = v.at + (uint64_t)s->offset;
   if (!s->dense) return (row_cursor){at, (uint64_t)(s->pixels * s->pitch)};
-  const int64_t earlier = (v.done + s->part * s->pitch) * (positions * s->pixels - 1);
-  return (row_cursor){at + (uint64_t)earlier, (uint64_t)(v.bytes * s->pixels)};
+  return (row_cursor){at + to_own_piece(s, v, positions * s->pixels),
+                      (uint64_t)(v.bytes * s->pixels)};
 }
 
 typedef struct row_cursors {

@@ -21,8 +21,7 @@ const char *planewise_obstacle(const job *j) {
 }
 
 int64_t plane_pixels(const job *j) {
-  return this_cpu()->l1_bytes * 4 / 5 / (j->vectors->lanes * size_of(j->sum_type)) /
-         source_growth(j);
+  return this_cpu()->l1_bytes * 4 / 5 / vector_bytes(j) / source_growth(j);
 }
 
 static bool is_copied(const job *j) { return j->traits & (SOURCE_PLANAR | TARGET_PLANAR); }
@@ -112,7 +111,7 @@ correlation largest_correlation(const job *j, const int64_t block[4], const int6
 int64_t correlation_buffer_bytes(const job *j, const correlation *call) {
   return (correlation_span(call, 0) * correlation_span(call, 1) + CORRELATION_SLACK +
           call->b.size[0] * call->b.size[1] * (j->kind == JOB_TAPS ? j->inputs : 1)) *
-         j->vectors->lanes * size_of(j->sum_type);
+         vector_bytes(j);
 }
 
 double correlation_cycles(const job *j, const correlation *call) {

@@ -11,7 +11,7 @@ enum { PIXELS, WIDTH };
 static void multiply_vectors(worker *w, const tap_work *work, int64_t first, int64_t count,
                              int64_t lanes) {
   const job *j = &w->plan->job;
-  const int64_t size = size_of(j->sum_type), vector = j->vectors->lanes * size;
+  const int64_t size = size_of(j->sum_type), vector = vector_bytes(j);
   tap_runs runs = tap_runs_of(w, work, AXIS_W);
   list_inputs(&runs, count, (offset_pair){vector, vector});
   lane_product call = {.tallest = j->vectors->depthwise_rows, .totals = true};

@@ -49,7 +49,7 @@ static void multiply_planar(worker *w, const tap_work *work) {
  * with one tap no other has fetched them. */
 static double plane_step_factor(const job *j, int vectors) {
   enum { FOLLOWED_PLANES = 48 };
-  const int64_t lines = ceil_div(vectors * j->vectors->lanes * size_of(j->sum_type), CACHE_LINE);
+  const int64_t lines = ceil_div(vectors * vector_bytes(j), CACHE_LINE);
   const double step = j->vectors->gemm->rows[vectors] * vectors * fma_cycles(j);
   if (j->inputs <= FOLLOWED_PLANES || taps_of(j) > 1) return 1;
   return fmax(costs()->nest.planar_line * (double)lines / step, 1);

@@ -198,8 +198,7 @@ static const char *propose_lanewise(const job *j, proposals *list) {
       even_piece(j->groups * j->outputs, most_columns(j), lane_groups_of(j).outputs_per_vector);
   const int64_t pixels =
       clamp64(this_cpu()->l2_bytes / 6 / (columns * size_of(j->sum_type)) / growth, 16,
-              is_reread(j) ? this_cpu()->l1_bytes / (4 * j->vectors->lanes * size_of(j->sum_type))
-                           : MAX_TERMS);
+              is_reread(j) ? this_cpu()->l1_bytes / (4 * vector_bytes(j)) : MAX_TERMS);
   /* A visit's pixels stay in L1 from row to row. A copy is in cache already, one vector is walked
    * in order anyway, and many taps hide memory behind their multiplies. */
   const bool any_order = is_reread(j) || j->traits & SOURCE_PLANAR || columns <= j->vectors->lanes;

@@ -126,8 +126,7 @@ static void reserve_rowwise(weight_plan *nest) {
   int64_t *total = &p->nest.base.thread_bytes;
   p->input_at = reserve(total, largest_input(p).bytes);
   p->gradient_at =
-      reserve(total, p->nest.cut.columns.size *
-                         odd_lines(block_vectors(p) * j->vectors->lanes * size_of(j->sum_type)));
+      reserve(total, p->nest.cut.columns.size * odd_lines(block_vectors(p) * vector_bytes(j)));
   p->kernel_at = reserve(total, block_vectors(p) * (int64_t)sizeof(offset_pair));
 }
 
