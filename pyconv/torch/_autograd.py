@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import _cpu, _ops, _private
+from . import _cpu, _cuda, _ops, _private
 from ._aten import Gradients
 from ._eager import is_direct, is_eager, is_recording
 
@@ -140,7 +140,7 @@ class ConvolutionGradients(Function):
             return tuple(map(_sum, zip(through_dy, crossed, strict=True)))
 
 
-def _operator(op: Any, function: Any, cpu_kernel: Kernel) -> Kernel:
+def _operator(op: Any, function: Any, cpu_kernel: Kernel, gpu_kernel: Kernel) -> Kernel:
     """Registers the derivatives of `op`, and returns `op` with a way round the dispatcher."""
 
     def run(kernel: Kernel, arguments: Sequence[Any]) -> Any:
@@ -162,6 +162,8 @@ def _operator(op: Any, function: Any, cpu_kernel: Kernel) -> Kernel:
         return run(cpu_kernel if direct else functools.partial(redispatch, keys), arguments)
 
     def call(*arguments: Any) -> Any:
+        if arguments[0].is_cuda and is_eager(*arguments[:3], unusual=_private.UNUSUAL_ON_GPU):
+            return run(gpu_kernel, arguments)
         return run(cpu_kernel, arguments) if is_eager(*arguments[:3]) else op(*arguments)
 
     if _private.CAN_DIFFERENTIATE:
@@ -169,5 +171,5 @@ def _operator(op: Any, function: Any, cpu_kernel: Kernel) -> Kernel:
     return call
 
 
-convolution = _operator(_ops.convolution, Convolution, _cpu.forward)
-convolution_backward = _operator(_ops.convolution_backward, ConvolutionGradients, _cpu.backward)
+convolution = _operator(_ops.convolution, Convolution, _cpu.forward, _cuda.forward)
+convolution_backward = _operator(_ops.convolution_backward, ConvolutionGradients, _cpu.backward, _cuda.backward)

@@ -10,14 +10,14 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from . import _private
-from ._private import UNUSUAL_BITS, dual_level, keys_of
+from ._private import UNUSUAL_ON_CPU, dual_level, keys_of
 
 # A subclass, such as a sharded or a symbolic tensor, knows aten's operators and not pyconv's.
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def is_direct(*tensors: Any) -> bool:
-    """Whether the dispatcher would run only the kernels for autograd and for the CPU."""
+def is_direct(*tensors: Any, unusual: int = UNUSUAL_ON_CPU) -> bool:
+    """Whether the dispatcher would run only the kernels for autograd and for that device."""
     if not _private.CAN_BYPASS:
         return False
     bits = _private.included_keys().raw_repr()
@@ -26,12 +26,13 @@ def is_direct(*tensors: Any) -> bool:
             bits |= keys_of(tensor).raw_repr()
         elif tensor is not None:
             return False
-    return not (bits & UNUSUAL_BITS or _private.has_function_mode())
+    return not (bits & unusual or _private.has_function_mode())
 
 
-def is_eager(*tensors: Any) -> bool:
+def is_eager(*tensors: Any, unusual: int = UNUSUAL_ON_CPU) -> bool:
     """Whether a call `is_direct`, and neither a compiler nor a profiler is to see it."""
-    return not (is_dynamo_compiling() or _private.is_profiling()) and is_direct(*tensors)
+    is_seen = is_dynamo_compiling() or _private.is_profiling()
+    return not is_seen and is_direct(*tensors, unusual=unusual)
 
 
 def is_recording(*tensors: Any) -> bool:

@@ -35,16 +35,26 @@ is_profiling = _reader("torch.autograd.profiler", "_is_profiler_enabled", True)
 _key_set = _find("torch._C:DispatchKeySet")
 _bits_of = _find("torch._C:DispatchKeySet.raw_repr")
 # Any other key stands for work: another device or layout, a mode, a transform, a lazy negation.
-_usual_keys = [
-    _find("torch._C:DispatchKey.CPU"),
-    _find("torch._C:DispatchKey.AutogradCPU"),
-    _find("torch._C:DispatchKey.AutocastCPU"),
+_shared_keys = [
     _find("torch._C:DispatchKey.ADInplaceOrView"),
     _find("torch._C:DispatchKey.BackendSelect"),
 ]
-CAN_BYPASS = _found(keys_of, included_keys, has_function_mode, _bits_of, *_usual_keys)
-UNUSUAL_BITS = ~functools.reduce(
-    int.__or__, (_bits_of(_key_set(key)) for key in _usual_keys if CAN_BYPASS), 0
+_cpu_keys = [
+    _find("torch._C:DispatchKey.CPU"),
+    _find("torch._C:DispatchKey.AutogradCPU"),
+    _find("torch._C:DispatchKey.AutocastCPU"),
+]
+_gpu_keys = [
+    _find("torch._C:DispatchKey.CUDA"),
+    _find("torch._C:DispatchKey.AutogradCUDA"),
+    _find("torch._C:DispatchKey.AutocastCUDA"),
+]
+CAN_BYPASS = _found(
+    keys_of, included_keys, has_function_mode, _bits_of, *_shared_keys, *_cpu_keys, *_gpu_keys
+)
+UNUSUAL_ON_CPU, UNUSUAL_ON_GPU = (
+    ~functools.reduce(int.__or__, (_bits_of(_key_set(key)) for key in keys if CAN_BYPASS), 0)
+    for keys in (_shared_keys + _cpu_keys, _shared_keys + _gpu_keys)
 )
 
 # Without one of these, a call does work that it could have known to leave out.
