@@ -6,33 +6,17 @@ convolve, and repeats the convolution for each block of outputs.
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 
 from ._choice import default_config
 from ._config import Config
-from ._launch import Chip, Plan, Tensors
+from ._launch import Chip, Part, Plan
 from ._nest import Axis, Epilogue, Nest, Operand, ceil_div
 from ._planner import plan_of
 
 _MIDDLE_BYTES = 192 << 20  # a larger batch is taken in parts
-
-
-@dataclass
-class Part:
-    """Runs a plan on other tensors: for each role, a name and the element at which to start."""
-
-    plan: Plan
-    roles: dict[str, tuple[str, int]]
-
-    def __call__(self, tensors: Tensors) -> None:
-        own = {}
-        for role, (name, start) in self.roles.items():
-            if (tensor := tensors.get(name)) is not None:
-                offset = tensor.storage_offset() + start
-                own[role] = tensor.detach().as_strided((), (), offset) if start else tensor
-        self.plan.run(own)
+_WORKSPACE_BYTES = 248 << 20
 
 
 def _middle_type(nest: Nest) -> torch.dtype:
@@ -75,7 +59,8 @@ def _two_steps(
     source, source_start = _images(nest.source, first, n)
     target, target_start = _images(nest.target, first, n)
     residual, residual_start = _images(nest.residual, first, n) if nest.residual else (None, 0)
-    part = dataclasses.replace(nest, n=n, matrix=None, float32_matrix=False)
+    room = min(nest.room, _WORKSPACE_BYTES - _MIDDLE_BYTES)
+    part = dataclasses.replace(nest, n=n, matrix=None, float32_matrix=False, room=room)
     epilogue = dataclasses.replace(nest.epilogue, accumulate=False)
     convolution = dataclasses.replace(
         part, result_dtype=dtype, source=source, target=middle, residual=residual, epilogue=epilogue

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from ._config import Config
 from ._hopper.choice import configs_of
+from ._hopper.copies import is_worth_copies
 from ._launch import Chip
 from ._nest import Nest, ceil_div, largest_divisor
 from ._pack import runs_of
@@ -136,7 +137,7 @@ def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
 def default_config(nest: Nest, chip: Chip) -> Config:
     if is_depthwise(nest):
         return _depthwise(nest)
-    boxed = configs_of(nest, chip)
+    boxed = configs_of(nest, chip) if is_worth_copies(nest) else []
     return boxed[0] if boxed else _portable(nest, chip)
 
 
@@ -167,4 +168,5 @@ def candidates(nest: Nest, chip: Chip) -> list[Config]:
     if nest.pass_ == "backward_weight":
         changes += [{"waves": best.waves // 2}, {"waves": best.waves * 2}]
     configs = dict.fromkeys(best._replace(**change) for change in changes)  # type: ignore[arg-type]
-    return [config for config in configs if can_run(nest, config, chip)]
+    boxed = [] if is_depthwise(nest) else configs_of(nest, chip)[:2]
+    return [*(config for config in configs if can_run(nest, config, chip)), *boxed]

@@ -93,7 +93,7 @@ def plan_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
     c, k, bundles = tiling.c, tiling.k, tiling.bundles
     tiles = bundles * ceil_div(k, config.rows) * ceil_div(c * nest.taps, config.columns)
     steps = ceil_div(nest.pixels, config.depth)
-    split = split_of(nest, chip, tiles, steps, config.waves, direct=not parts)
+    split = split_of(nest, chip, tiles, steps, config.waves)
     x = view_of(nest.source, [source_walk(axis, False) for axis in nest.axes])
     largest = max(2 * nest.pixels, c * nest.taps, max(c, k) * bundles)
     product = WeightProduct(

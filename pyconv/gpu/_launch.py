@@ -121,3 +121,19 @@ class Plan:
             tensors[name] = tensors["target"].new_empty(size, dtype=dtype)
         for launch in self.launches:
             launch(tensors)
+
+
+@dataclass
+class Part:
+    """Runs a plan on other tensors: for each role, a name and the element at which to start."""
+
+    plan: Plan
+    roles: dict[str, tuple[str, int]]
+
+    def __call__(self, tensors: Tensors) -> None:
+        own = {}
+        for role, (name, start) in self.roles.items():
+            if (tensor := tensors.get(name)) is not None:
+                offset = tensor.storage_offset() + start
+                own[role] = tensor.detach().as_strided((), (), offset) if start else tensor
+        self.plan.run(own)

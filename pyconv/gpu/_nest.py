@@ -26,6 +26,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def padded_row(channels: int) -> int:
+    """In whole vectors of 16 bytes, in half precision."""
+    return ceil_div(channels, 8) * 8
+
+
 def largest_divisor(number: int, limit: int) -> int:
     return max(each for each in range(1, max(limit, 1) + 1) if number % each == 0)
 
@@ -81,6 +86,8 @@ class Nest:
     residual: Operand | None = None
     matrix: Operand | None = None
     float32_matrix: bool = False
+    room: int = 120 << 20  # bytes for copies of the source and the target
+    regrouped: bool = False  # its gradient is a workspace's alone, and holds parts of `weight`
 
     @property
     def uses_matrix_units(self) -> bool:
@@ -122,9 +129,9 @@ def operand_of(
     return Operand(outer, channels, (0, 0, 0, *steps)[-3:], aligned)
 
 
-def dense_filter(o: int, i: int, kernel: Triple, order: str) -> Operand:
-    """`order` has O, I and T, for the taps, from outermost to innermost."""
-    sizes = {"O": o, "I": i, "T": math.prod(kernel)}
+def dense_filter(o: int, i: int, kernel: Triple, order: str, row: int = 0) -> Operand:
+    """`order` has O, I and T, for the taps, from outermost to innermost. I is padded to `row`."""
+    sizes = {"O": o, "I": row or i, "T": math.prod(kernel)}
     step = {key: math.prod(sizes[each] for each in order.partition(key)[2]) for key in order}
     taps = tuple(step["T"] * math.prod(kernel[axis + 1 :]) for axis in range(3))
     return Operand(((o, step["O"]),), ((i, step["I"]),), taps)

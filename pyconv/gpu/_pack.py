@@ -22,7 +22,7 @@ import triton.language as tl
 
 from ._interpreter import inline
 from ._launch import Launch, Plan, follow_previous
-from ._nest import Axis, Nest, Triple, ceil_div, dense_filter
+from ._nest import Axis, Nest, Triple, ceil_div, dense_filter, padded_row
 from ._view import INT32_LIMIT, View, digits, filter_view, load, store, widen
 
 _BLOCK = 256
@@ -93,27 +93,30 @@ def pack_filter(weight, packed, p: tl.constexpr):
     store(packed, p.packed, o, tap, i, live, value, False)
 
 
-def _with_packed(given: Nest, nest: Nest, order: str) -> tuple[Nest, Packing]:
+def _with_packed(given: Nest, nest: Nest, order: str, row: int = 0) -> tuple[Nest, Packing]:
     o, i = nest.filter_shape
-    packed = dense_filter(o, i, nest.kernel, order)
+    packed = dense_filter(o, i, nest.kernel, order, row)
     views = filter_view(given.weight, given.kernel), filter_view(packed, nest.kernel)
     packing = Packing(*views, o * i * nest.taps, i, nest.kernel)
     return dataclasses.replace(nest, weight=packed), packing
 
 
-def _plan(nest: Nest, packing: Packing) -> Plan:
+def _plan(nest: Nest, packing: Packing, row: int = 0) -> Plan:
     launch = Launch(pack_filter, ceil_div(packing.size, _BLOCK), ("weight", "packed"), packing)
-    return Plan([launch], {"packed": (packing.size, nest.dtype)})
+    size = packing.size // packing.inner * (row or packing.inner)
+    return Plan([launch], {"packed": (size, nest.dtype)})
 
 
 def reorder_filter(nest: Nest, order: str, merge: int = 1) -> tuple[Nest, Plan]:
-    """The nest that reads the tensor "packed", and the plan that makes it."""
+    """The nest that reads the tensor "packed", and the plan that makes it. Rows along I start on
+    whole vectors."""
     merged = dataclasses.replace(
         nest, groups=nest.groups // merge, c=nest.c * merge, k=nest.k * merge
     )
-    packed, packing = _with_packed(nest, merged, order)
+    row = padded_row(merged.filter_shape[1]) if order[-1] == "I" else 0
+    packed, packing = _with_packed(nest, merged, order, row)
     outer = nest.filter_shape[0] // nest.groups
-    return packed, _plan(nest, dataclasses.replace(packing, merge=merge, outer=outer))
+    return packed, _plan(nest, dataclasses.replace(packing, merge=merge, outer=outer), row)
 
 
 def runs_of(nest: Nest, fold: int) -> Triple:

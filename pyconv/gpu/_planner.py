@@ -5,7 +5,7 @@ from ._depthwise import plan_depthwise
 from ._depthwise_weights import plan_depthwise_weights
 from ._gemm import plan_gemm
 from ._gemm_weights import plan_weight_gemm
-from ._hopper import shape
+from ._hopper import copies, shape
 from ._launch import Chip, Plan
 from ._nest import Nest
 from ._regroup import can_regroup
@@ -28,7 +28,7 @@ def can_run(nest: Nest, config: Config, chip: Chip) -> bool:
     if not (1 <= config.warps <= 16 and config.stages and config.waves and config.merge):
         return False
     if config.solver == "tma":
-        return shape.can_run(nest, config, chip)
+        return copies.has_room(nest) and shape.can_run(copies.on_copies(nest), config, chip)
     if config.solver == "depthwise":
         whole = not nest.transposed or config.depth % nest.axes[2].stride == 0
         fits = is_depthwise(nest) and whole and 1 <= config.depth <= MAX_PIECE
@@ -45,7 +45,7 @@ def plan_of(nest: Nest, config: Config, chip: Chip) -> Plan:
         from ._hopper.gemm_weights import plan_tma_weight_gemm
 
         plan = plan_tma_weight_gemm if nest.pass_ == "backward_weight" else plan_tma_gemm
-        return plan(nest, config, chip)
+        return copies.plan_copies(nest, plan(copies.on_copies(nest), config, chip))
     depthwise = config.solver == "depthwise"
     if nest.pass_ == "backward_weight":
         return (plan_depthwise_weights if depthwise else plan_weight_gemm)(nest, config, chip)

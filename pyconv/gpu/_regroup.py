@@ -64,6 +64,7 @@ def regroup(nest: Nest, lanes: int = 0) -> tuple[Nest, Parts]:
         axes=(*nest.axes[:2], across),
         source=_widened(nest.source, lanes),
         target=_widened(nest.target, run * nest.k),
+        regrouped=True,
     )
     whole = workspace_filter(regrouped)
     k_stride = whole.outer[0][1]

@@ -99,7 +99,7 @@ def _is_in_order(nest: Nest) -> bool:
     return nest.taps == 1 or nest.c == 1 or nest.weight.channels_last
 
 
-def _steps_in_a_split(slots: int, tiles: int, steps: int) -> int:
+def _steps_in_a_split(slots: int, tiles: int, steps: int, toll: int) -> int:
     """Where whole splits leave many slots idle, those take the tiles of a short last split in turn:
 
     slot     0     1     2     3     4
@@ -112,18 +112,19 @@ def _steps_in_a_split(slots: int, tiles: int, steps: int) -> int:
         return even
     turns = ceil_div(tiles, spare)
     uneven = ceil_div(steps * turns + (turns - 1) * _BLOCK_STEPS, whole * turns + 1)
-    return uneven if uneven + _BLOCK_STEPS < even else even
+    return uneven if uneven + _BLOCK_STEPS + toll * (whole == 1) < even else even
 
 
-def split_of(nest: Nest, chip: Chip, tiles: int, steps: int, waves: int, *, direct: bool) -> Split:
-    """As many splits as fit `waves` blocks on each multiprocessor. If `direct`, a single one
-    may write to the gradient."""
+def split_of(nest: Nest, chip: Chip, tiles: int, steps: int, waves: int, toll: int = 0) -> Split:
+    """As many splits as fit `waves` blocks on each multiprocessor. A single one may write to the
+    gradient, and so spare a way through the workspace that takes as long as `toll` steps."""
     size = math.prod(nest.filter_shape) * nest.taps
-    each = _steps_in_a_split(chip.multiprocessors * waves, tiles, steps)
+    # From the matrix units' registers, scattered stores are slower than the way round.
+    direct = not nest.regrouped and (_is_in_order(nest) or 4 * size > WORKSPACE_BYTES)
+    each = _steps_in_a_split(chip.multiprocessors * waves, tiles, steps, toll * direct)
     each = max(each, ceil_div(steps, max(WORKSPACE_BYTES // (4 * size), 1)))
     count = ceil_div(steps, each)
-    # From the matrix units' registers, scattered stores are slower than the way round.
-    if direct and count == 1 and (_is_in_order(nest) or 4 * size > WORKSPACE_BYTES):
+    if direct and count == 1:
         return Split(
             1, each, steps, 0, filter_view(nest.weight, nest.kernel), nest.epilogue.accumulate
         )

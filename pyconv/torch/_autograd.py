@@ -172,4 +172,6 @@ def _operator(op: Any, function: Any, cpu_kernel: Kernel, gpu_kernel: Kernel) ->
 
 
 convolution = _operator(_ops.convolution, Convolution, _cpu.forward, _cuda.forward)
-convolution_backward = _operator(_ops.convolution_backward, ConvolutionGradients, _cpu.backward, _cuda.backward)
+convolution_backward = _operator(
+    _ops.convolution_backward, ConvolutionGradients, _cpu.backward, _cuda.backward
+)

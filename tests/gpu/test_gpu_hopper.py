@@ -55,6 +55,9 @@ KINDS = {
     "strips": ((2, 16, 4, 6), (16, 16, 3, 2), {"padding": 1}, config(strip=2)),
     "long strips": ((2, 16, 7, 3), (16, 16, 3, 1), {"padding": 1}, config(64, 16, 16, strip=7)),
     "strips of a row": ((2, 16, 3, 6), (24, 16, 1, 3), {"padding": (0, 1)}, config(strip=2)),
+    "strips through time": ((2, 16, 4, 2, 3), (16, 16, 3, 1, 1), {"padding": 1}, config(strip=2)),
+    "odd channels": ((2, 19, 4, 3), (21, 19, 3, 2), {"padding": 1}, config(strip=2)),
+    "odd groups": ((2, 15, 9), (21, 5, 3), {"groups": 3, "stride": 2}, config(64, merge=3)),
     "volume": ((1, 8, 3, 3, 4), (8, 8, 2, 3, 1), {"stride": (2, 1, 2)}, config(64, strip=1)),
     "groups": (
         (2, 64, 3, 4),
@@ -176,16 +179,52 @@ def test_a_dense_layer_takes_it_by_default(c):
         assert default_config(nest, chip._replace(has_tma=False)).solver == "gemm"
 
 
+@pytest.mark.parametrize(("groups", "strip"), [(1, 0), (2, 0), (2, 2)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_block_stores_several_tiles_of_a_gradient_by_boxes(groups, strip, dtype):
+    x, dy = (random(2, groups * c, 4, 3, dtype=torch.float16, last=True) for c in (136, 72))
+    memory = random(groups * 72, 152, 3, 1, dtype=dtype, last=True)
+    out, want, shared = memory[:, 8:144], exact(memory), {"padding": (1, 0), "groups": groups}
+    options = shared | {"weight_shape": out.shape, "config": config(64, 128, 16, strip=strip)}
+    plan = signature_for("backward_weight", {"x": x, "dy": dy, "out": out}, options).plan
+    (p,) = (launch.description for launch in plan.launches)
+    assert p.pipeline.staging_bytes
+    assert p.parts > p.blocks
+    gpu.conv_backward_weight(x, dy, out=out, **options)
+    want[:, 8:144] = reference.conv_backward_weight(exact(x), exact(dy), out.shape, **shared)
+    assert_close(memory, want)
+
+
+def test_channels_first_goes_by_copies():
+    check_passes((2, 72, 5, 6), (24, 72, 2, 1), torch.bfloat16, False, config(), stride=(1, 2))
+
+
+@pytest.mark.parametrize("first", [8, 3])
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_windows_of_odd_channels_keep_to_themselves(first, accumulate):
+    """A window from channel 8 has boxes, and they end inside a vector."""
+    x, w = (
+        random(n, 32, size, dtype=torch.float16, last=True).fill_(torch.nan)[:, first : first + 19]
+        for n, size in ((3, 9), (13, 2))
+    )
+    memory, bias = random(3, 32, 8, last=True), random(13)
+    out, want = memory[:, first : first + 13], exact(memory)
+    gpu.conv(x.normal_(), w.normal_(), bias, out=out, accumulate=accumulate, config=config())
+    want[:, first : first + 13] *= accumulate
+    want[:, first : first + 13] += reference.conv(exact(x), exact(w), exact(bias))
+    assert_close(memory, want)
+
+
 @pytest.mark.parametrize(
-    "change",
-    [
-        lambda x: x.contiguous(),
-        lambda x: random(2, 24, 9, dtype=x.dtype, last=True)[:, 1:17],
-        lambda x: x.float(),
-    ],
-    ids=["channels first", "unaligned", "float32"],
+    ("n", "taps", "solver"), [(32, 3, "tma"), (32, 1, "gemm"), (1, 3, "gemm"), (2048, 3, "gemm")]
 )
-def test_what_has_no_boxes_is_refused(change):
-    x, w = random(2, 16, 9, dtype=torch.float16, last=True), random(16, 16, 3).half()
+def test_copies_need_many_products_and_little_memory(n, taps, solver):
+    x = torch.empty(n, 255, 14, 14, dtype=torch.float16, device=DEVICE)
+    w = x.new_empty(256, 255, taps, taps)
+    nest = signature_for("forward", {"x": x, "w": w}, {"padding": "same"}).nest
+    assert default_config(nest, _signature.chip_of(x.device)).solver == solver
+
+
+def test_float32_is_refused():
     with pytest.raises(ValueError, match="cannot run"):
-        gpu.conv(change(x), w, config=config())
+        gpu.conv(random(2, 16, 9, last=True), random(16, 16, 3), config=config())

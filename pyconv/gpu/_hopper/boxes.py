@@ -23,6 +23,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -131,6 +132,15 @@ def has_vectors(operand: Operand) -> bool:
     return operand.aligned and not any(step % 8 for step in (stride * (size > 1), *operand.strides))
 
 
+def tap_stride(nest: Nest) -> int | None:
+    """If the filter has vectors and evenly spaced taps, and so has boxes too."""
+    step = next((stride for stride in reversed(nest.weight.strides) if stride), 0)
+    _, height, width = nest.kernel
+    even = zip(nest.weight.strides, (height * width, width, 1), nest.kernel, strict=True)
+    is_even = all(stride == step * count for stride, count, taps in even if taps > 1)
+    return step if is_even and has_vectors(nest.weight) else None
+
+
 def has_boxes(nest: Nest) -> bool:
     reach = max(axis.source + axis.target + axis.taps * axis.dilation for axis in nest.axes)
     is_small = max(2 * nest.pixels, reach, nest.groups * max(nest.c, nest.k)) < INT32_LIMIT
@@ -161,16 +171,17 @@ def flattened(nest: Nest) -> Nest:
 
 
 def upright(nest: Nest) -> Nest:
-    """Strips are vertical. So under a filter of one row, height and width change places."""
-    depth, height, width = nest.axes
+    """Strips are vertical. So under a filter of one row, the height changes places with an axis
+    that has taps."""
+    _, height, width = nest.axes
     if height.taps > 1 or height.stride > 1:
         return nest
+    swap = itemgetter(0, 2, 1) if width.taps > 1 else itemgetter(1, 0, 2)
     operands: dict[str, Any] = {}
     for role in ("source", "weight", "target", "residual"):
         if operand := getattr(nest, role):
-            d, h, w = operand.strides
-            operands[role] = dataclasses.replace(operand, strides=(d, w, h))
-    return dataclasses.replace(nest, axes=(depth, width, height), **operands)
+            operands[role] = dataclasses.replace(operand, strides=swap(operand.strides))
+    return dataclasses.replace(nest, axes=swap(nest.axes), **operands)
 
 
 def _walks(nest: Nest) -> list[list[Walk]]:

@@ -10,6 +10,7 @@ from .._launch import Chip
 from .._nest import Nest, ceil_div, largest_divisor
 from .._regroup import regroup
 from .boxes import upright
+from .copies import has_room, on_copies
 from .cost import cycles_of
 from .shape import TEAM_ROWS, applies, can_merge_pixels, can_run, cut
 
@@ -79,7 +80,8 @@ def _timed_configs(nest: Nest, chip: Chip) -> dict[Config, float]:
     tiles, width = (_weight_products, 64) if nest.pass_ == "backward_weight" else (_products, 32)
     merge = largest_divisor(nest.groups, width // max(nest.c, nest.k))
     c, k = nest.c * merge, nest.k * merge
-    if not chip.has_tma or min(c, k) < _LEAST_CHANNELS:
+    is_reloaded = nest.pass_ == "backward_weight" and nest.taps > 1 and c >= TEAM_ROWS
+    if not chip.has_tma or (min(c, k) < _LEAST_CHANNELS and not is_reloaded):
         return {}
     merged = (tile._replace(merge=merge) for tile in tiles(nest, c, k))
     return {
@@ -91,8 +93,11 @@ def _timed_configs(nest: Nest, chip: Chip) -> dict[Config, float]:
     }
 
 
-def configs_of(nest: Nest, chip: Chip) -> list[Config]:
+def configs_of(given: Nest, chip: Chip) -> list[Config]:
     """The fastest first. There are none where the portable kernels do better."""
+    if not has_room(given):
+        return []
+    nest = on_copies(given)
     cycles = _timed_configs(nest, chip)
     for pixels in 2, 4:
         if pixels * nest.c <= TEAM_ROWS and can_merge_pixels(nest, pixels):

@@ -8,9 +8,8 @@ import math
 from .._config import Config
 from .._launch import Chip
 from .._nest import Nest, ceil_div
-from .._split import split_of
 from .boxes import Cover
-from .shape import TEAM_ROWS, Pipeline, block_count, cut, filter_parts
+from .shape import TEAM_ROWS, Pipeline, block_count, cut, filter_parts, weight_blocks, weight_split
 
 _PRODUCTS_A_CYCLE = 2048
 _LOADED_BYTES_A_CYCLE = 70  # from the L2 cache
@@ -65,12 +64,15 @@ def _product_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip:
 
 
 def _weight_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip: Chip) -> float:
-    c, k, bundles = nest.c * config.merge, nest.k * config.merge, nest.groups // config.merge
+    c, k = nest.c * config.merge, nest.k * config.merge
     pixel = q.lefts * q.sharers * _row_cycles(TEAM_ROWS, k) + q.rights * _row_cycles(q.columns, c)
     step = q.waves * _overlapped(_multiplying(q), q.depth * pixel, _waiting(q) / q.waves)
-    tiles = bundles * nest.taps // cover.piece * ceil_div(k, config.rows) * ceil_div(c, q.columns)
-    split = split_of(nest, chip, tiles, cover.strips, q.waves, direct=True)
-    block = split.steps * step + len(q.pairs) * config.rows * q.columns * _DIRECT_SUM_CYCLES
+    tiles = math.prod(weight_blocks(nest, config, cover))
+    split = weight_split(nest, config, cover, chip)
+    storing = (
+        TEAM_ROWS * _STAGED_SUM_CYCLES if q.staging_bytes else config.rows * _DIRECT_SUM_CYCLES
+    )
+    block = split.steps * step + len(q.pairs) * q.columns * storing
     summing = 4 * split.size * split.count / _WORKSPACE_BYTES_A_CYCLE
     rounds = ceil_div(tiles, chip.multiprocessors * q.waves)
     return _overlapped(rounds * block, _moving(nest)) + summing

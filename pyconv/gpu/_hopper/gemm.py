@@ -20,9 +20,9 @@ from .._pack import reorder_filter
 from .._phases import tap_at, tap_count, taps_of
 from .._view import below, load
 from . import gluon
-from .boxes import Cover, Descriptor, corners, descriptor_of, has_vectors, strip_origin
+from .boxes import Cover, Descriptor, corners, descriptor_of, strip_origin, tap_stride
 from .gluon import inline
-from .pipeline import finish_sums, load_step, new_ring, run_block, start_sums
+from .pipeline import finish_sums, load_step, new_ring, run_block, start_sums, store_sums
 from .shape import Pipeline, block_count, cut
 
 
@@ -102,14 +102,6 @@ def _points(origin, row: tl.constexpr, lane, cover: tl.constexpr):
 
 
 @inline
-def _halved(tiles):
-    halves = ()
-    for i in tl.static_range(len(tiles)):
-        halves += tl.split(tiles[i].reshape(64, 2, tiles[i].shape[1] // 2).permute(0, 2, 1))
-    return halves
-
-
-@inline
 def _store(sums, given, team, first_k, bundle, strip, phase, b: tl.constexpr):
     p: tl.constexpr = b.product
     cover: tl.constexpr = b.cover
@@ -128,13 +120,8 @@ def _store(sums, given, team, first_k, bundle, strip, phase, b: tl.constexpr):
         total = apply_epilogue(total, bias, residual, p.finish, point, shift, channel, live)
         if p.finish.accumulate:
             total += load(target, p.finish.target, point, shift, channel, has_point & has_k)
-        pieces = (total.to(boxes.dtype),)
-        for _ in tl.static_range(b.pipeline.halvings):
-            pieces = _halved(pieces)
-        for i in tl.static_range(len(pieces)):
-            first = bundle * p.k + first_k + i * pieces[i].shape[1]
-            corner = corners(cover.target, origin, shift, cover.pixels, first)[row]
-            gluon.store_box(boxes, corner, staging, pieces[i])
+        corner = corners(cover.target, origin, shift, cover.pixels, bundle * p.k + first_k)[row]
+        store_sums(boxes, corner, staging, total, b.pipeline)
 
 
 @inline
@@ -170,20 +157,12 @@ def tma_gemm(x_boxes, w_boxes, y_boxes, source, weight, bias, residual, target, 
     run_block(_load, _multiply, (ring, boxes, pointers, staging, gluon.new_barriers(q.teams, 1)), b)
 
 
-def _tap_stride(nest: Nest) -> int | None:
-    """If the filter's taps are evenly spaced."""
-    step = next((stride for stride in reversed(nest.weight.strides) if stride), 0)
-    _, height, width = nest.kernel
-    even = zip(nest.weight.strides, (height * width, width, 1), nest.kernel, strict=True)
-    return step if all(stride == step * count for stride, count, taps in even if taps > 1) else None
-
-
 def _filter_descriptor(given: Nest, config: Config) -> tuple[Descriptor, Plan]:
     nest, packing = given, Plan()
-    if config.merge > 1 or not has_vectors(nest.weight) or _tap_stride(nest) is None:
+    if config.merge > 1 or tap_stride(nest) is None:
         nest, packing = reorder_filter(given, "OTI", config.merge)
     (o, i), box = nest.filter_shape, [config.columns, 1, config.depth]
-    strides = [nest.weight.outer[0][1], _tap_stride(nest) or 0, 1]
+    strides = [nest.weight.outer[0][1], tap_stride(nest) or 0, 1]
     name = "packed" if packing.launches else "weight"
     sides = box[::-1] if nest.transposed else box
     return Descriptor(name, nest.dtype, [o, nest.taps, i], strides, sides), packing

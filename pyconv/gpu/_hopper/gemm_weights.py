@@ -2,11 +2,13 @@
 
     rows: k      columns: c      sum: pixels
 
-A block has the sums for one tap, or with strips those for one column of the filter.
+A tile has the sums for one tap, or with strips those for one column of the filter. Where the sum
+is split, a block makes one part of one tile. Where it is not, a block stays for several tiles.
 """
 
 # mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
+import math
 from dataclasses import dataclass
 
 import triton.language as tl
@@ -16,15 +18,15 @@ from .._gemm import Tiling, tiling_of
 from .._gemm_weights import store_gradient
 from .._interpreter import trip_count
 from .._launch import Chip, Launch, Plan
-from .._nest import Nest, ceil_div, largest_divisor
+from .._nest import Nest, Triple, largest_divisor
 from .._phases import tap_at, taps_of
-from .._split import Split, plan_sum, split_of, steps_of
+from .._split import Split, plan_sum, steps_of
 from .._view import below
 from . import gluon
-from .boxes import Cover, corners, descriptor_of, strip_origin
+from .boxes import Cover, Descriptor, corners, descriptor_of, strip_origin, tap_stride
 from .gluon import inline
-from .pipeline import finish_sums, load_step, new_ring, run_block, start_sums
-from .shape import Pipeline, cut, with_merged_pixels
+from .pipeline import finish_sums, load_step, new_ring, run_block, start_sums, store_sums
+from .shape import Pipeline, cut, weight_blocks, weight_split, with_merged_pixels
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class BoxCorrelation(Tiling):
     tap_blocks: int
     row_blocks: int
     column_blocks: int
+    kernel: Triple
+    parts: int  # tiles times splits
+    blocks: int
 
     @property
     def patch_rows(self) -> int:
@@ -44,10 +49,9 @@ class BoxCorrelation(Tiling):
 
 
 @inline
-def _locate(p: tl.constexpr):
+def _locate(block, p: tl.constexpr):
     """Blocks that read the same pixels run together. Neighbours take a patch of tiles a few rows
     high, so that between them they ask the L2 cache for few boxes."""
-    block = tl.program_id(0)
     row = block % p.patch_rows
     block //= p.patch_rows
     c = block % p.column_blocks * p.columns
@@ -71,55 +75,83 @@ def _inside_x(origin, shift, cover: tl.constexpr):
 @inline
 def _load(given, p: tl.constexpr):
     cover: tl.constexpr = p.cover
-    ring, x, dy, _ = given
-    split, bundle, k, c, _tap, shift = _locate(p)
-    for step in range(trip_count(steps_of(split, p.split))):
-        origin = _inside_x(strip_origin(split * p.split.steps + step, cover), shift, cover)
-        lefts = ()
-        for team in tl.static_range(p.pipeline.teams):
-            first = bundle * p.k + k + 64 * team
-            lefts += corners(cover.target, origin, (0, 0, 0), cover.pixels, first)
-        rights = corners(cover.source, origin, shift, cover.positions, bundle * p.c + c)
-        load_step(ring, step, dy, lefts, x, rights, p.pipeline)
+    ring, x, dy = given[0], given[1], given[2]
+    loaded = 0
+    for part in range(trip_count(tl.program_id(0)), p.parts, p.blocks):
+        split, bundle, k, c, _tap, shift = _locate(tl.cast(part, tl.int32), p)
+        for step in range(trip_count(steps_of(split, p.split))):
+            origin = _inside_x(strip_origin(split * p.split.steps + step, cover), shift, cover)
+            lefts = ()
+            for team in tl.static_range(p.pipeline.teams):
+                first = bundle * p.k + k + 64 * team
+                lefts += corners(cover.target, origin, (0, 0, 0), cover.pixels, first)
+            rights = corners(cover.source, origin, shift, cover.positions, bundle * p.c + c)
+            load_step(ring, loaded, dy, lefts, x, rights, p.pipeline)
+            loaded += 1
+
+
+@inline
+def _store(sums, given, team, place, p: tl.constexpr):
+    split, bundle, first_k, first_c, tap, _ = place
+    first_k += 64 * team
+    row, column = gluon.rows_and_columns(p.columns)
+    k, c = first_k + row, first_c + column
+    mask = below(k, p.k, p.rows) & below(c, p.c, p.columns)
+    for i in tl.static_range(len(sums)):
+        if p.pipeline.staging_bytes:
+            index = (tap[0] * p.kernel[1] + tap[1] + i) * p.kernel[2] + tap[2]
+            corner = bundle, first_k, index, first_c
+            store_sums(given[3], corner, given[4].index(team), sums[i], p.pipeline)
+        else:
+            at = tap[0], tap[1] + i, tap[2]
+            store_gradient(given[3], split, bundle, k, at, c, mask, sums[i], p)
 
 
 @inline
 def _multiply(given, team: tl.constexpr, p: tl.constexpr):
-    ring, _x, _dy, result = given
-    split, bundle, first_k, first_c, tap, _ = _locate(p)
-    steps = steps_of(split, p.split)
-    sums = finish_sums(ring, 0, steps, start_sums(ring, 0, steps, team, p.pipeline), p.pipeline)
-    row, column = gluon.rows_and_columns(p.columns)
-    k, c = first_k + 64 * team + row, first_c + column
-    mask = below(k, p.k, p.rows) & below(c, p.c, p.columns)
-    for i in tl.static_range(len(sums)):
-        store_gradient(result, split, bundle, k, (tap[0], tap[1] + i, tap[2]), c, mask, sums[i], p)
+    ring, first = given[0], 0
+    for part in range(trip_count(tl.program_id(0)), p.parts, p.blocks):
+        place = _locate(tl.cast(part, tl.int32), p)
+        steps = steps_of(place[0], p.split)
+        sums = start_sums(ring, first, steps, team, p.pipeline)
+        _store(finish_sums(ring, first, steps, sums, p.pipeline), given, team, place, p)
+        first += steps
+    if p.pipeline.staging_bytes:
+        gluon.wait_for_stores()
 
 
 @gluon.kernel
 def tma_weight_gemm(x, dy, result, p: tl.constexpr):
-    run_block(_load, _multiply, (new_ring(dy, x, p.pipeline), x, dy, result), p)
+    given = new_ring(dy, x, p.pipeline), x, dy, result
+    if p.pipeline.staging_bytes:
+        given += (gluon.new_boxes(result, p.pipeline.teams),)
+    run_block(_load, _multiply, given, p)
+
+
+def _gradient_descriptor(nest: Nest, q: Pipeline) -> Descriptor:
+    """Groups have an axis, so that a box is cut off at a group's last row."""
+    ((size, stride),) = nest.weight.outer
+    row = stride * (size > 1)
+    shape = [nest.groups, nest.k, nest.taps, nest.c]
+    strides, box = (
+        [nest.k * row, row, tap_stride(nest) or 0, 1],
+        [1, 64, 1, q.columns >> q.halvings],
+    )
+    return Descriptor("weight", nest.result_dtype, shape, strides, box)
 
 
 def plan_tma_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
     widened, config, parts = with_merged_pixels(given, config)
     nest, cover, q = cut(widened, config, chip)
-    tiling = tiling_of(nest, config)
-    row_blocks, column_blocks = ceil_div(tiling.k, config.rows), ceil_div(tiling.c, config.columns)
-    tap_blocks = nest.taps // cover.piece
-    tiles = tiling.bundles * tap_blocks * row_blocks * column_blocks
-    split = split_of(nest, chip, tiles, cover.strips, config.waves, direct=not parts)
+    counts, split = weight_blocks(nest, config, cover), weight_split(nest, config, cover, chip)
+    tiles = math.prod(counts)
+    blocks = tiles * split.count if split.count > 1 else min(tiles, chip.multiprocessors * q.waves)
+    tiling = vars(tiling_of(nest, config)).values()
     p = BoxCorrelation(
-        **vars(tiling),
-        cover=cover,
-        pipeline=q,
-        split=split,
-        tap_blocks=tap_blocks,
-        row_blocks=row_blocks,
-        column_blocks=column_blocks,
+        *tiling, cover, q, split, *counts[1:], nest.kernel, tiles * split.count, blocks
     )
     x = gluon.argument_of(descriptor_of(nest, "source", cover, config.columns))
     dy = gluon.argument_of(descriptor_of(nest, "target", cover, 64))
-    arguments, blocks = (x, dy, split.tensor), tiles * split.count
-    launch = Launch(tma_weight_gemm, blocks, arguments, p, registers=q.registers)
+    result = gluon.argument_of(_gradient_descriptor(nest, q)) if q.staging_bytes else split.tensor
+    launch = Launch(tma_weight_gemm, blocks, (x, dy, result), p, registers=q.registers)
     return Plan([launch]) + plan_sum(given if parts else nest, split, parts)

@@ -143,3 +143,22 @@ def finish_sums(ring, first, steps, sums, q: tl.constexpr):
     totals = _settled(sums, 0)
     _release(ring, first + steps - 1, steps > 0, q)
     return totals
+
+
+@inline
+def _halved(tiles):
+    halves = ()
+    for i in tl.static_range(len(tiles)):
+        halves += tl.split(tiles[i].reshape(64, 2, tiles[i].shape[1] // 2).permute(0, 2, 1))
+    return halves
+
+
+@inline
+def store_sums(tensor, corner, box, sums, q: tl.constexpr):
+    """In pieces that fit a team's staging box. Their columns are the tensor's last axis."""
+    pieces = (sums.to(tensor.dtype),)
+    for _ in tl.static_range(q.halvings):
+        pieces = _halved(pieces)
+    for i in tl.static_range(len(pieces)):
+        first = corner[len(corner) - 1] + i * pieces[i].shape[1]
+        gluon.store_box(tensor, corner[: len(corner) - 1] + (first,), box, pieces[i])  # noqa: RUF005

@@ -1,6 +1,7 @@
 """The shape of a block's pipeline, and whether a config gives one that the chip can hold."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,13 +9,14 @@ from .._config import Config
 from .._launch import Chip
 from .._nest import Nest, ceil_div
 from .._regroup import can_regroup, regroup
-from .._split import Parts
+from .._split import Parts, Split, split_of
 from .._strips import Pairs
-from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes, upright
+from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes, tap_stride, upright
 
 TEAM_ROWS = 64  # of the matrix units' instruction
 _REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
 _STAGING_BYTES = 16 << 10  # for each team's stores: more would cost the ring a stage
+_TOLL_PIXELS = 14  # of the sum, for each tile, take as long as a way through the workspace
 _SPARE_BYTES = 1 << 10  # for barriers and sums across a team; the driver takes as much for a block
 
 
@@ -106,6 +108,32 @@ def with_merged_pixels(nest: Nest, config: Config) -> tuple[Nest, Config, Parts 
     return widened, config._replace(merge=1), parts
 
 
+def weight_blocks(nest: Nest, config: Config, cover: Cover) -> tuple[int, int, int, int]:
+    """The tiles of a weight gradient: over bundles, taps, rows and columns."""
+    c, k = nest.c * config.merge, nest.k * config.merge
+    sides = ceil_div(k, config.rows), ceil_div(c, config.columns)
+    return nest.groups // config.merge, nest.taps // cover.piece, *sides
+
+
+def weight_split(nest: Nest, config: Config, cover: Cover, chip: Chip) -> Split:
+    tiles = math.prod(weight_blocks(nest, config, cover))
+    toll = _TOLL_PIXELS * tiles // math.prod(cover.sides)
+    return split_of(nest, chip, tiles, cover.strips, config.waves, toll)
+
+
+def _stores_gradient_boxes(nest: Nest, config: Config, cover: Cover, chip: Chip) -> bool:
+    """From registers, a store fills 32 bytes of a line in the workspace, but 16 in the gradient."""
+    is_plain = config.merge == 1 and nest.c % 8 == 0 and not nest.epilogue.accumulate
+    has_workspace = weight_split(nest, config, cover, chip).size
+    return is_plain and tap_stride(nest) is not None and not has_workspace
+
+
+def _staging(nest: Nest, config: Config) -> tuple[int, int]:
+    whole = TEAM_ROWS * config.columns * nest.result_dtype.itemsize
+    halvings = max(whole // _STAGING_BYTES, 1).bit_length() - 1
+    return halvings, whole >> halvings
+
+
 def cut(given: Nest, config: Config, chip: Chip) -> tuple[Nest, Cover, Pipeline]:
     nest = upright(given) if config.fold else flattened(given)
     teams, sharers = config.warps // 4, config.rows // TEAM_ROWS
@@ -113,19 +141,21 @@ def cut(given: Nest, config: Config, chip: Chip) -> tuple[Nest, Cover, Pipeline]
     if nest.pass_ == "backward_weight":
         cover = cover_of(nest, config.depth, config.fold)
         sides = cover.length, len(cover.positions), cover.by_tap, True, False
-        return nest, cover, Pipeline(*common, *sides)
+        has_staging = _stores_gradient_boxes(nest, config, cover, chip)
+        staging = _staging(nest, config) if has_staging else (0, 0)
+        return nest, cover, Pipeline(*common, *sides, *staging)
     cover = cover_of(nest, TEAM_ROWS, config.fold)
     pairs = tuple(tuple((at, tap) for tap, at in each) for each in cover.by_pixel)
     sides = len(cover.positions), cover.piece, pairs, False, not nest.transposed
-    whole = TEAM_ROWS * config.columns * nest.result_dtype.itemsize
-    halvings = max(whole // _STAGING_BYTES, 1).bit_length() - 1
-    q = Pipeline(*common, *sides, halvings, whole >> halvings)
+    q = Pipeline(*common, *sides, *_staging(nest, config))
     return nest, cover, _keeping_filter(nest, config, q, chip)
 
 
 def applies(nest: Nest, config: Config) -> bool:
     height, c, k = upright(nest).axes[1], nest.c * config.merge, nest.k * config.merge
-    if nest.matrix or not has_boxes(nest) or nest.groups % config.merge or c % 8 or k % 8:
+    if nest.matrix or not has_boxes(nest) or nest.groups % config.merge:
+        return False
+    if nest.groups > config.merge and (c % 8 or k % 8):
         return False
     if config.fold and (height.stride > 1 or not 1 < height.taps <= 7 or config.fold > 8):
         return False

@@ -1,0 +1,131 @@
+"""Copies of a source or a target that has no boxes: channels first, say, or with 255 channels.
+
+A copy has its channels last, in rows that are padded to 16 bytes. No box reads the padding.
+"""
+
+# mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import torch
+import triton
+import triton.language as tl
+
+from .._launch import Launch, Part, Plan, follow_previous
+from .._nest import Nest, Operand, ceil_div, padded_row
+from .._view import View, Walk, below, load, store, view_of
+from .boxes import has_vectors
+
+# The portable kernels load such a tensor one element at a time, at a third of the speed.
+_PRODUCTS_FOR_AN_ELEMENT = 200
+_PRODUCTS_FOR_A_LAUNCH = 5e8
+_TILE = 4096
+
+
+@dataclass(frozen=True)
+class Copy:
+    origin: View
+    result: View
+    pixels: int
+    read: int  # channels; padding is moved too, so that the copy's side is in whole vectors
+    written: int
+    rows: int
+    columns: int
+
+
+@triton.jit
+def copy_pixels(origin, result, p: tl.constexpr):
+    follow_previous()
+    across = tl.cdiv(p.written, p.columns)
+    pixel = tl.program_id(0) // across * p.rows + tl.arange(0, p.rows)[:, None]
+    channel = tl.program_id(0) % across * p.columns + tl.arange(0, p.columns)[None, :]
+    live = below(pixel, p.pixels, p.rows)
+    values = load(origin, p.origin, pixel, (0, 0, 0), channel, live & (channel < p.read))
+    store(result, p.result, pixel, (0, 0, 0), channel, live & (channel < p.written), values, False)
+
+
+def _sizes(nest: Nest, role: str) -> tuple[list[int], int]:
+    channels = nest.groups * (nest.c if role == "source" else nest.k)
+    return [getattr(axis, role) for axis in nest.axes], channels
+
+
+def _elements(nest: Nest, role: str) -> int:
+    sizes, channels = _sizes(nest, role)
+    return nest.n * math.prod(sizes) * padded_row(channels)
+
+
+def _is_read(nest: Nest, role: str) -> bool:
+    return role == "source" or nest.pass_ == "backward_weight"
+
+
+def _dtype(nest: Nest, role: str) -> torch.dtype:
+    return nest.dtype if _is_read(nest, role) else nest.result_dtype
+
+
+def _copied(nest: Nest) -> list[str]:
+    """A box that is stored ends on whole vectors, even past the last channel."""
+    return [
+        role
+        for role in ("source", "target")
+        if not has_vectors(getattr(nest, role))
+        or (_sizes(nest, role)[1] % 8 and not _is_read(nest, role))
+    ]
+
+
+def _operand(nest: Nest, role: str) -> Operand:
+    sizes, channels = _sizes(nest, role)
+    row = padded_row(channels)
+    strides = tuple(row * math.prod(sizes[i + 1 :]) * (sizes[i] > 1) for i in range(3))
+    return Operand(((nest.n, row * math.prod(sizes)),), ((channels, 1),), strides)
+
+
+def has_room(nest: Nest) -> bool:
+    sizes = (_elements(nest, role) * _dtype(nest, role).itemsize for role in _copied(nest))
+    return sum(sizes) <= nest.room
+
+
+def is_worth_copies(nest: Nest) -> bool:
+    """True also if none is needed."""
+    roles = _copied(nest)
+    pixels = nest.n * math.prod(
+        axis.source if nest.transposed else axis.target for axis in nest.axes
+    )
+    products = pixels * nest.taps * nest.groups * nest.c * nest.k
+    cost = sum(
+        _PRODUCTS_FOR_AN_ELEMENT * _elements(nest, r) + _PRODUCTS_FOR_A_LAUNCH for r in roles
+    )
+    return not roles or (products > cost and any(_is_read(nest, role) for role in roles))
+
+
+def on_copies(nest: Nest) -> Nest:
+    return dataclasses.replace(nest, **{role: _operand(nest, role) for role in _copied(nest)})  # type: ignore[arg-type]
+
+
+def _launch(nest: Nest, role: str, *, back: bool) -> Launch:
+    sizes, channels = _sizes(nest, role)
+    walks, pixels = [Walk(size, size) for size in sizes], nest.n * math.prod(sizes)
+    given = role, view_of(getattr(nest, role), walks), channels
+    copy = f"{role} copy", view_of(_operand(nest, role), walks), padded_row(channels)
+    names, views, widths = zip(*((copy, given) if back else (given, copy)), strict=True)
+    columns = min(triton.next_power_of_2(padded_row(channels)), 64)
+    p = Copy(*views, pixels, *widths, _TILE // columns, columns)  # type: ignore[call-arg]
+    return Launch(copy_pixels, ceil_div(pixels, p.rows) * ceil_div(p.written, columns), names, p)
+
+
+def plan_copies(nest: Nest, plan: Plan) -> Plan:
+    """Around a plan for `on_copies(nest)`."""
+    if not (roles := _copied(nest)):
+        return plan
+    names = {name: name for name in ("source", "weight", "bias", "residual", "target")}
+    names |= {role: f"{role} copy" for role in roles}
+    read = [role for role in roles if _is_read(nest, role) or nest.epilogue.accumulate]
+    return Plan(
+        [
+            *(_launch(nest, role, back=False) for role in read),
+            Part(plan, {role: (name, 0) for role, name in names.items()}),
+            *(_launch(nest, role, back=True) for role in roles if not _is_read(nest, role)),
+        ],
+        {names[role]: (_elements(nest, role), _dtype(nest, role)) for role in roles},
+    )
