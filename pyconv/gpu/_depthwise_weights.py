@@ -64,7 +64,7 @@ def plan_depthwise_weights(nest: Nest, config: Config, chip: Chip) -> Plan:
     pieces = largest_divisor(nest.taps // s.piece, config.stages)
     piece_blocks = nest.taps // s.piece // pieces
     tiles = s.column_blocks * piece_blocks
-    split = split_of(nest, chip, tiles, ceil_div(s.count, s.rows), config.waves, direct=True)
+    split = split_of(nest, chip, tiles, ceil_div(s.count, s.rows), config.waves)
     correlation = Correlation(s, view_of(nest.target, targets), split, pieces, piece_blocks)
     arguments = ("source", "target", split.tensor)
     launch = Launch(depthwise_weights, tiles * split.count, arguments, correlation, config.warps)

@@ -12,6 +12,7 @@ have the first, with dy as their source.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -145,7 +146,7 @@ def nest_of(
     matrix_dtype: torch.dtype | None,
     tf32: bool,
     accumulate: bool,
-    operands: Mapping[str, Operand],
+    operands: Mapping[str, Any],
 ) -> Nest:
     backward = pass_ == "backward_data" or (pass_ == "backward_weight" and g.transposed)
     c, k = (g.k, g.c) if backward else (g.c, g.k)

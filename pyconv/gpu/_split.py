@@ -21,6 +21,8 @@ from ._view import View, address, digits, filter_view, load, store, view_of
 WORKSPACE_BYTES = 128 << 20
 _BLOCK_STEPS = 6  # what it costs to start a block and to write its tile
 _SUM_TILE = 2048  # 16 floats for each of 128 threads
+_LEAST_TURNED = 2**18  # weights
+_TURNED_BYTES = 512  # of one tap, in a block of `sum_and_turn`
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Split:
     total: int  # and in all
     size: int  # of one split in the workspace
     view: View
+    dtype: torch.dtype
     accumulate: bool
 
     @property
@@ -62,15 +65,14 @@ class Sum:
     kernel: Triple
     rows: int
     columns: int
-    run: int  # taps that lie side by side in the gradient, but not in the workspace
 
     @property
     def taps(self) -> int:
         return math.prod(self.kernel)
 
     @property
-    def lanes(self) -> int:
-        return int(triton.next_power_of_2(self.run))
+    def slots(self) -> int:
+        return int(triton.next_power_of_2(self.taps)) * self.columns
 
 
 @inline
@@ -78,20 +80,40 @@ def steps_of(index, split: tl.constexpr):
     return tl.minimum(split.total - index * split.steps, split.steps)
 
 
+@inline
+def _total(workspace, k, tap, c, live, s: tl.constexpr):
+    elements = address(workspace + s.start, s.part, k, tap, c)[None, :]
+    sums = tl.zeros((s.rows, c.shape[0]), tl.float32)
+    for first in tl.range(0, s.count, s.rows, loop_unroll_factor=4):
+        part = first + tl.arange(0, s.rows)[:, None]
+        mask = live[None, :] & (part < s.count)
+        sums += load(elements, s.parts, part, (0, 0, 0), 0, mask).to(tl.float32)
+    return tl.sum(sums, 0)
+
+
 @triton.jit
 def sum_splits(workspace, gradient, s: tl.constexpr):
     follow_previous()
-    index = tl.program_id(0) * s.columns + tl.arange(0, s.columns)[None, :]
-    lane = tl.arange(0, s.lanes)[:, None]  # Triton gives neighbouring threads the first axis
-    runs: tl.constexpr = s.taps // s.run
-    k, c, live = index // (s.c * runs), index % s.c, (index < s.size) & (lane < s.run)
-    tap = digits(index // s.c % runs * s.run + lane, s.kernel)
-    elements = address(workspace + s.start, s.part, k, tap, c)[None, :, :]
-    sums = tl.zeros((s.rows, s.lanes, s.columns), tl.float32)
-    for first in tl.range(0, s.count, s.rows, loop_unroll_factor=4):
-        part = first + tl.arange(0, s.rows)[:, None, None]
-        sums += load(elements, s.parts, part, (0, 0, 0), 0, live[None, :, :] & (part < s.count))
-    store(gradient, s.gradient, k, tap, c, live, tl.sum(sums, 0), s.accumulate)
+    index = tl.program_id(0) * s.columns + tl.arange(0, s.columns)
+    k, tap, c = index // (s.c * s.taps), digits(index // s.c % s.taps, s.kernel), index % s.c
+    live = index < s.size
+    store(
+        gradient, s.gradient, k, tap, c, live, _total(workspace, k, tap, c, live, s), s.accumulate
+    )
+
+
+@triton.jit
+def sum_and_turn(workspace, gradient, s: tl.constexpr):
+    """For a dense gradient with its taps innermost. A block has all the taps of some channels, and
+    turns them in shared memory, so that it stores whole vectors."""
+    follow_previous()
+    slot = tl.arange(0, s.slots)
+    pair, used = tl.program_id(0) * s.columns + slot % s.columns, slot < s.columns * s.taps
+    live = used & (pair < s.size // s.taps)
+    total = _total(workspace, pair // s.c, digits(slot // s.columns, s.kernel), pair % s.c, live, s)
+    total = tl.gather(total, tl.where(used, slot % s.taps * s.columns + slot // s.taps, 0), 0)
+    index = tl.program_id(0) * s.columns * s.taps + slot
+    store(gradient, s.gradient, index, (0, 0, 0), 0, used & (index < s.size), total, s.accumulate)
 
 
 def _is_in_order(nest: Nest) -> bool:
@@ -116,23 +138,31 @@ def _steps_in_a_split(slots: int, tiles: int, steps: int, toll: int) -> int:
 
 
 def split_of(nest: Nest, chip: Chip, tiles: int, steps: int, waves: int, toll: int = 0) -> Split:
-    """As many splits as fit `waves` blocks on each multiprocessor. A single one may write to the
-    gradient, and so spare a way through the workspace that takes as long as `toll` steps."""
+    """As many splits as fit `waves` blocks on each multiprocessor. A single one is rounded at
+    once, and may go straight to the gradient: so a second costs as much as `toll` steps."""
     size = math.prod(nest.filter_shape) * nest.taps
     # From the matrix units' registers, scattered stores are slower than the way round.
     direct = not nest.regrouped and (_is_in_order(nest) or 4 * size > WORKSPACE_BYTES)
-    each = _steps_in_a_split(chip.multiprocessors * waves, tiles, steps, toll * direct)
+    each = _steps_in_a_split(chip.multiprocessors * waves, tiles, steps, toll)
     each = max(each, ceil_div(steps, max(WORKSPACE_BYTES // (4 * size), 1)))
     count = ceil_div(steps, each)
     if direct and count == 1:
-        return Split(
-            1, each, steps, 0, filter_view(nest.weight, nest.kernel), nest.epilogue.accumulate
-        )
-    return Split(count, each, steps, size, filter_view(workspace_filter(nest), nest.kernel), False)
+        view = filter_view(nest.weight, nest.kernel)
+        return Split(1, each, steps, 0, view, nest.result_dtype, nest.epilogue.accumulate)
+    is_final = count == 1 and not (nest.regrouped or nest.epilogue.accumulate)
+    view = filter_view(workspace_filter(nest), nest.kernel)
+    dtype = nest.result_dtype if is_final else torch.float32
+    return Split(count, each, steps, size, view, dtype, False)
 
 
 def workspace_filter(nest: Nest) -> Operand:
     return dense_filter(*nest.filter_shape, nest.kernel, "OTI")
+
+
+def _has_taps_innermost(nest: Nest) -> bool:
+    dense = dense_filter(*nest.filter_shape, nest.kernel, "OIT")
+    steps = (step * (taps > 1) for step, taps in zip(dense.strides, nest.kernel, strict=True))
+    return nest.weight == Operand(dense.outer, dense.channels, tuple(steps), nest.weight.aligned)
 
 
 def plan_sum(nest: Nest, split: Split, parts: Parts | None = None) -> Plan:
@@ -140,9 +170,14 @@ def plan_sum(nest: Nest, split: Split, parts: Parts | None = None) -> Plan:
         return Plan()
     parts = parts or Parts(workspace_filter(nest))
     count, size = split.count * parts.count, math.prod(nest.filter_shape) * nest.taps
-    # A small gradient has many splits, and then the threads of a block share those too.
-    rows = min(triton.next_power_of_2(ceil_div(count, 4)), 64)
-    run = 1 if _is_in_order(nest) or nest.taps > 32 or size < 2**18 else nest.taps
+    if 1 < nest.taps <= 32 and nest.c > 1 and size >= _LEAST_TURNED and _has_taps_innermost(nest):
+        kernel, rows, columns = sum_and_turn, 1, _TURNED_BYTES // split.dtype.itemsize
+        each, gradient = columns * nest.taps, view_of(Operand(((size, 1),), (), (0,) * 3))
+    else:
+        # A small gradient has many splits, and then the threads of a block share those too.
+        kernel, rows = sum_splits, min(triton.next_power_of_2(ceil_div(count, 4)), 64)
+        columns = each = min(_SUM_TILE // rows, 1024)
+        gradient = filter_view(nest.weight, nest.kernel)
     total = Sum(
         parts=view_of(
             Operand(((split.count, split.size), (parts.count, parts.stride)), (), (0,) * 3)
@@ -150,14 +185,13 @@ def plan_sum(nest: Nest, split: Split, parts: Parts | None = None) -> Plan:
         count=count,
         start=parts.start,
         part=filter_view(parts.filter, nest.kernel),
-        gradient=filter_view(nest.weight, nest.kernel),
+        gradient=gradient,
         accumulate=nest.epilogue.accumulate,
-        size=size // run,
+        size=size,
         c=nest.c,
         kernel=nest.kernel,
-        rows=rows if run == 1 else 1,
-        columns=min(_SUM_TILE // rows, 1024) if run == 1 else 128,
-        run=run,
+        rows=rows,
+        columns=columns,
     )
-    launch = Launch(sum_splits, ceil_div(total.size, total.columns), ("workspace", "weight"), total)
-    return Plan([launch], {"workspace": (split.count * split.size, torch.float32)})
+    launch = Launch(kernel, ceil_div(size, each), ("workspace", "weight"), total)
+    return Plan([launch], {"workspace": (split.count * split.size, split.dtype)})

@@ -31,6 +31,8 @@ _MAX_ROW = 32  # taps that the depthwise kernels keep in registers at once
 # host spends on the way here. The replay of a CUDA graph costs only a further launch.
 _EAGER_MICROSECONDS = 500
 _GRAPH_MICROSECONDS = 3
+# A stem is so much of its model's work that its saving says less about who is waiting.
+_STEM_MARGIN = 2
 
 # On Hopper, a pointwise layer of at least so many products saves a microsecond in each pass.
 _POINTWISE_PRODUCTS = 2e8
@@ -74,6 +76,10 @@ def _rates(w: Ints, stride: Ints, groups: int, dtype: torch.dtype, channels_last
         and max(stride) <= 4
     )
     return _STEM if is_stem and half else _NEVER
+
+
+def _eager_microseconds(w: Ints) -> float:
+    return _EAGER_MICROSECONDS * (_STEM_MARGIN if w[1] > 1 else 1)
 
 
 def _is_like_measured(device: torch.device) -> bool:
@@ -147,7 +153,7 @@ def least_sizes(w: Ints, stride: Ints, groups: int) -> tuple[float, float, float
         return math.inf, math.inf, math.inf
     products = math.prod(w) / (w[1] * groups * math.prod(stride))  # for each element of x
     training, inference = (1e9 / products / max(map(rate, rates)) for rate in (sum, itemgetter(0)))
-    eager = _EAGER_MICROSECONDS
+    eager = _eager_microseconds(w)
     return _GRAPH_MICROSECONDS * training, eager * training, eager * inference
 
 
@@ -159,10 +165,10 @@ def wins(
     if torch.is_grad_enabled():
         y += (dx if x.requires_grad else 0) + (dw if w.requires_grad else 0)
     if is_compiling():
-        return bool(y >= _EAGER_MICROSECONDS) and _is_like_measured(x.device)
+        return bool(y >= _eager_microseconds(w.shape)) and _is_like_measured(x.device)
     if y < _GRAPH_MICROSECONDS:
         return False
-    pays = y >= _EAGER_MICROSECONDS or torch.cuda.is_current_stream_capturing()
+    pays = y >= _eager_microseconds(w.shape) or torch.cuda.is_current_stream_capturing()
     return pays and _is_like_measured(x.device) and _has_room(x, w, stride)
 
 

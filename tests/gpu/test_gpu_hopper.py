@@ -57,6 +57,7 @@ KINDS = {
     "strips of a row": ((2, 16, 3, 6), (24, 16, 1, 3), {"padding": (0, 1)}, config(strip=2)),
     "strips through time": ((2, 16, 4, 2, 3), (16, 16, 3, 1, 1), {"padding": 1}, config(strip=2)),
     "odd channels": ((2, 19, 4, 3), (21, 19, 3, 2), {"padding": 1}, config(strip=2)),
+    "one channel": ((2, 16, 5), (1, 16, 3), {}, config(64)),
     "odd groups": ((2, 15, 9), (21, 5, 3), {"groups": 3, "stride": 2}, config(64, merge=3)),
     "volume": ((1, 8, 3, 3, 4), (8, 8, 2, 3, 1), {"stride": (2, 1, 2)}, config(64, strip=1)),
     "groups": (
@@ -193,6 +194,16 @@ def test_a_block_stores_several_tiles_of_a_gradient_by_boxes(groups, strip, dtyp
     gpu.conv_backward_weight(x, dy, out=out, **options)
     want[:, 8:144] = reference.conv_backward_weight(exact(x), exact(dy), out.shape, **shared)
     assert_close(memory, want)
+
+
+def test_a_gradient_in_another_order_goes_by_a_rounded_copy():
+    x, dy = (random(2, c, 4, 3, dtype=torch.float16, last=True) for c in (40, 72))
+    options = {"weight_shape": (72, 40, 3, 1), "padding": (1, 0)}
+    forced = options | {"config": config(64, 16, 16, strip=2)}
+    plan = signature_for("backward_weight", {"x": x, "dy": dy}, forced).plan
+    assert plan.temporaries == {"workspace": (72 * 40 * 3, torch.float16)}
+    want = reference.conv_backward_weight(exact(x), exact(dy), **options)
+    assert_close(gpu.conv_backward_weight(x, dy, **forced), want)
 
 
 def test_channels_first_goes_by_copies():

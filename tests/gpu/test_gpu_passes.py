@@ -18,6 +18,8 @@ from gpu_checks import (
 )
 
 from pyconv._cli.suite import read_suite
+from pyconv.gpu import _split
+from pyconv.gpu._call import signature_for
 
 KINDS = {
     "dense": ((2, 32, 6, 5), (40, 32, 3, 3), {"padding": 1}),
@@ -118,6 +120,19 @@ def test_split_sums_round_once_and_repeat(groups):
     assert_close(
         gpu.conv_backward_weight(x, dy, shape, out=dw, accumulate=True, **options), 2 * want
     )
+
+
+@pytest.mark.parametrize(("n", "accumulate"), [(1, False), (1, True), (40, False)])
+def test_a_large_gradient_is_turned_into_its_order(monkeypatch, n, accumulate):
+    monkeypatch.setattr(_split, "_LEAST_TURNED", 0)
+    x, dy = random(n, 20, 6, 5, dtype=torch.float16), random(n, 14, 4, 4, dtype=torch.float16)
+    dw, options = random(14, 10, 3, 2, dtype=torch.float16), {"groups": 2}
+    want = reference.conv_backward_weight(exact(x), exact(dy), dw.shape, **options)
+    want += exact(dw) * accumulate
+    options |= {"weight_shape": dw.shape, "accumulate": accumulate}
+    plan = signature_for("backward_weight", {"x": x, "dy": dy, "out": dw}, options).plan
+    assert plan.launches[-1].kernel is _split.sum_and_turn
+    assert_close(gpu.conv_backward_weight(x, dy, out=dw, **options), want)
 
 
 def test_empty_batch():

@@ -28,9 +28,9 @@ _TILE = 4096
 class Copy:
     origin: View
     result: View
-    pixels: int
     read: int  # channels; padding is moved too, so that the copy's side is in whole vectors
     written: int
+    pixels: int
     rows: int
     columns: int
 
@@ -78,7 +78,7 @@ def _operand(nest: Nest, role: str) -> Operand:
     sizes, channels = _sizes(nest, role)
     row = padded_row(channels)
     strides = tuple(row * math.prod(sizes[i + 1 :]) * (sizes[i] > 1) for i in range(3))
-    return Operand(((nest.n, row * math.prod(sizes)),), ((channels, 1),), strides)
+    return Operand(((nest.n, row * math.prod(sizes)),), ((row, 1),), strides)
 
 
 def has_room(nest: Nest) -> bool:
@@ -106,12 +106,13 @@ def on_copies(nest: Nest) -> Nest:
 def _launch(nest: Nest, role: str, *, back: bool) -> Launch:
     sizes, channels = _sizes(nest, role)
     walks, pixels = [Walk(size, size) for size in sizes], nest.n * math.prod(sizes)
-    given = role, view_of(getattr(nest, role), walks), channels
-    copy = f"{role} copy", view_of(_operand(nest, role), walks), padded_row(channels)
-    names, views, widths = zip(*((copy, given) if back else (given, copy)), strict=True)
-    columns = min(triton.next_power_of_2(padded_row(channels)), 64)
-    p = Copy(*views, pixels, *widths, _TILE // columns, columns)  # type: ignore[call-arg]
-    return Launch(copy_pixels, ceil_div(pixels, p.rows) * ceil_div(p.written, columns), names, p)
+    given, copy = (view_of(each, walks) for each in (getattr(nest, role), _operand(nest, role)))
+    row = padded_row(channels)
+    columns = min(triton.next_power_of_2(row), 64)
+    tile = pixels, _TILE // columns, columns
+    p = Copy(copy, given, row, channels, *tile) if back else Copy(given, copy, channels, row, *tile)
+    names = (f"{role} copy", role) if back else (role, f"{role} copy")
+    return Launch(copy_pixels, ceil_div(pixels, p.rows) * ceil_div(row, columns), names, p)
 
 
 def plan_copies(nest: Nest, plan: Plan) -> Plan:

@@ -54,13 +54,15 @@ def _product_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip:
         loading += q.rights * q.columns * (row + ragged)
     sums = len(q.pairs) * TEAM_ROWS * q.columns * cover.window.phase_count  # of one team
     team = steps * _overlapped(_multiplying(q), _waiting(q)) + sums * _STAGED_SUM_CYCLES
+    tiles = ceil_div(cover.strips, q.sharers) * filter_parts(nest, config)
+    rounds = ceil_div(tiles, block_count(nest, config, q, chip))
+    turns = ceil_div(rounds * q.sharers, q.teams)  # of the busiest team
     tile = _overlapped(
-        max(steps * _multiplying(q), team * q.sharers / q.teams),
+        max(steps * _multiplying(q), team * turns / rounds),
         steps * loading + 2 * sums * q.sharers / _STORED_BYTES_A_CYCLE,
         steps * _waiting(q),
     )
-    tiles = ceil_div(cover.strips, q.sharers) * filter_parts(nest, config)
-    return _overlapped(ceil_div(tiles, block_count(nest, config, q, chip)) * tile, _moving(nest))
+    return _overlapped(rounds * tile, _moving(nest))
 
 
 def _weight_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip: Chip) -> float:
@@ -73,7 +75,7 @@ def _weight_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip: 
         TEAM_ROWS * _STAGED_SUM_CYCLES if q.staging_bytes else config.rows * _DIRECT_SUM_CYCLES
     )
     block = split.steps * step + len(q.pairs) * q.columns * storing
-    summing = 4 * split.size * split.count / _WORKSPACE_BYTES_A_CYCLE
+    summing = split.dtype.itemsize * split.size * split.count / _WORKSPACE_BYTES_A_CYCLE
     rounds = ceil_div(tiles, chip.multiprocessors * q.waves)
     return _overlapped(rounds * block, _moving(nest)) + summing
 

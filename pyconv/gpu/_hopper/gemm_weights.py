@@ -8,6 +8,7 @@ is split, a block makes one part of one tile. Where it is not, a block stays for
 
 # mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from .._interpreter import trip_count
 from .._launch import Chip, Launch, Plan
 from .._nest import Nest, Triple, largest_divisor
 from .._phases import tap_at, taps_of
-from .._split import Split, plan_sum, steps_of
+from .._split import Split, plan_sum, steps_of, workspace_filter
 from .._view import below
 from . import gluon
 from .boxes import Cover, Descriptor, corners, descriptor_of, strip_origin, tap_stride
@@ -49,9 +50,19 @@ class BoxCorrelation(Tiling):
 
 
 @inline
-def _locate(block, p: tl.constexpr):
+def _turns(p: tl.constexpr):
+    """A constant if it can be, so that there is no loop to keep values in registers for."""
+    if p.parts == p.blocks:
+        return 1
+    else:
+        return trip_count(tl.cdiv(p.parts - tl.program_id(0), p.blocks))
+
+
+@inline
+def _locate(turn, p: tl.constexpr):
     """Blocks that read the same pixels run together. Neighbours take a patch of tiles a few rows
     high, so that between them they ask the L2 cache for few boxes."""
+    block = tl.program_id(0) + turn * p.blocks
     row = block % p.patch_rows
     block //= p.patch_rows
     c = block % p.column_blocks * p.columns
@@ -77,8 +88,8 @@ def _load(given, p: tl.constexpr):
     cover: tl.constexpr = p.cover
     ring, x, dy = given[0], given[1], given[2]
     loaded = 0
-    for part in range(trip_count(tl.program_id(0)), p.parts, p.blocks):
-        split, bundle, k, c, _tap, shift = _locate(tl.cast(part, tl.int32), p)
+    for turn in range(_turns(p)):
+        split, bundle, k, c, _tap, shift = _locate(turn, p)
         for step in range(trip_count(steps_of(split, p.split))):
             origin = _inside_x(strip_origin(split * p.split.steps + step, cover), shift, cover)
             lefts = ()
@@ -100,7 +111,7 @@ def _store(sums, given, team, place, p: tl.constexpr):
     for i in tl.static_range(len(sums)):
         if p.pipeline.staging_bytes:
             index = (tap[0] * p.kernel[1] + tap[1] + i) * p.kernel[2] + tap[2]
-            corner = bundle, first_k, index, first_c
+            corner = split * p.bundles + bundle, first_k, index, first_c
             store_sums(given[3], corner, given[4].index(team), sums[i], p.pipeline)
         else:
             at = tap[0], tap[1] + i, tap[2]
@@ -110,8 +121,8 @@ def _store(sums, given, team, place, p: tl.constexpr):
 @inline
 def _multiply(given, team: tl.constexpr, p: tl.constexpr):
     ring, first = given[0], 0
-    for part in range(trip_count(tl.program_id(0)), p.parts, p.blocks):
-        place = _locate(tl.cast(part, tl.int32), p)
+    for turn in range(_turns(p)):
+        place = _locate(turn, p)
         steps = steps_of(place[0], p.split)
         sums = start_sums(ring, first, steps, team, p.pipeline)
         _store(finish_sums(ring, first, steps, sums, p.pipeline), given, team, place, p)
@@ -128,30 +139,40 @@ def tma_weight_gemm(x, dy, result, p: tl.constexpr):
     run_block(_load, _multiply, given, p)
 
 
-def _gradient_descriptor(nest: Nest, q: Pipeline) -> Descriptor:
+def _result_descriptor(given: Nest, split: Split, q: Pipeline) -> Descriptor:
     """Groups have an axis, so that a box is cut off at a group's last row."""
+    nest = dataclasses.replace(given, weight=workspace_filter(given)) if split.size else given
     ((size, stride),) = nest.weight.outer
-    row = stride * (size > 1)
-    shape = [nest.groups, nest.k, nest.taps, nest.c]
-    strides, box = (
-        [nest.k * row, row, tap_stride(nest) or 0, 1],
-        [1, 64, 1, q.columns >> q.halvings],
-    )
-    return Descriptor("weight", nest.result_dtype, shape, strides, box)
+    row, box = stride * (size > 1), [1, 64, 1, q.columns >> q.halvings]
+    shape = [split.count * nest.groups, nest.k, nest.taps, nest.c]
+    strides = [nest.k * row, row, tap_stride(nest) or 0, 1]
+    return Descriptor(split.tensor, split.dtype, shape, strides, box)
 
 
 def plan_tma_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
     widened, config, parts = with_merged_pixels(given, config)
     nest, cover, q = cut(widened, config, chip)
-    counts, split = weight_blocks(nest, config, cover), weight_split(nest, config, cover, chip)
+    split = weight_split(nest, config, cover, chip)
+    _, tap_blocks, row_blocks, column_blocks = counts = weight_blocks(nest, config, cover)
     tiles = math.prod(counts)
-    blocks = tiles * split.count if split.count > 1 else min(tiles, chip.multiprocessors * q.waves)
-    tiling = vars(tiling_of(nest, config)).values()
     p = BoxCorrelation(
-        *tiling, cover, q, split, *counts[1:], nest.kernel, tiles * split.count, blocks
+        **vars(tiling_of(nest, config)),
+        cover=cover,
+        pipeline=q,
+        split=split,
+        tap_blocks=tap_blocks,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        kernel=nest.kernel,
+        parts=tiles * split.count,
+        blocks=tiles * split.count
+        if split.count > 1
+        else min(tiles, chip.multiprocessors * q.waves),
     )
     x = gluon.argument_of(descriptor_of(nest, "source", cover, config.columns))
     dy = gluon.argument_of(descriptor_of(nest, "target", cover, 64))
-    result = gluon.argument_of(_gradient_descriptor(nest, q)) if q.staging_bytes else split.tensor
-    launch = Launch(tma_weight_gemm, blocks, (x, dy, result), p, registers=q.registers)
+    result = (
+        gluon.argument_of(_result_descriptor(nest, split, q)) if q.staging_bytes else split.tensor
+    )
+    launch = Launch(tma_weight_gemm, p.blocks, (x, dy, result), p, registers=q.registers)
     return Plan([launch]) + plan_sum(given if parts else nest, split, parts)

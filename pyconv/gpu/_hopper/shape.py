@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
+
 from .._config import Config
 from .._launch import Chip
 from .._nest import Nest, ceil_div
@@ -17,6 +19,7 @@ TEAM_ROWS = 64  # of the matrix units' instruction
 _REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
 _STAGING_BYTES = 16 << 10  # for each team's stores: more would cost the ring a stage
 _TOLL_PIXELS = 14  # of the sum, for each tile, take as long as a way through the workspace
+_BOXED_SPLITS = 1
 _SPARE_BYTES = 1 << 10  # for barriers and sums across a team; the driver takes as much for a block
 
 
@@ -121,15 +124,16 @@ def weight_split(nest: Nest, config: Config, cover: Cover, chip: Chip) -> Split:
     return split_of(nest, chip, tiles, cover.strips, config.waves, toll)
 
 
-def _stores_gradient_boxes(nest: Nest, config: Config, cover: Cover, chip: Chip) -> bool:
-    """From registers, a store fills 32 bytes of a line in the workspace, but 16 in the gradient."""
-    is_plain = config.merge == 1 and nest.c % 8 == 0 and not nest.epilogue.accumulate
-    has_workspace = weight_split(nest, config, cover, chip).size
-    return is_plain and tap_stride(nest) is not None and not has_workspace
+def _stores_boxes(nest: Nest, config: Config, split: Split) -> bool:
+    """Of a weight gradient. From registers, half precision would be stored 16 bytes at a time."""
+    has_place = split.size or (tap_stride(nest) is not None and not split.accumulate)
+    return (
+        bool(has_place) and config.merge == 1 and nest.c % 8 == 0 and split.count <= _BOXED_SPLITS
+    )
 
 
-def _staging(nest: Nest, config: Config) -> tuple[int, int]:
-    whole = TEAM_ROWS * config.columns * nest.result_dtype.itemsize
+def _staging(config: Config, dtype: torch.dtype) -> tuple[int, int]:
+    whole = TEAM_ROWS * config.columns * dtype.itemsize
     halvings = max(whole // _STAGING_BYTES, 1).bit_length() - 1
     return halvings, whole >> halvings
 
@@ -141,13 +145,13 @@ def cut(given: Nest, config: Config, chip: Chip) -> tuple[Nest, Cover, Pipeline]
     if nest.pass_ == "backward_weight":
         cover = cover_of(nest, config.depth, config.fold)
         sides = cover.length, len(cover.positions), cover.by_tap, True, False
-        has_staging = _stores_gradient_boxes(nest, config, cover, chip)
-        staging = _staging(nest, config) if has_staging else (0, 0)
+        split = weight_split(nest, config, cover, chip)
+        staging = _staging(config, split.dtype) if _stores_boxes(nest, config, split) else (0, 0)
         return nest, cover, Pipeline(*common, *sides, *staging)
     cover = cover_of(nest, TEAM_ROWS, config.fold)
     pairs = tuple(tuple((at, tap) for tap, at in each) for each in cover.by_pixel)
     sides = len(cover.positions), cover.piece, pairs, False, not nest.transposed
-    q = Pipeline(*common, *sides, *_staging(nest, config))
+    q = Pipeline(*common, *sides, *_staging(config, nest.result_dtype))
     return nest, cover, _keeping_filter(nest, config, q, chip)
 
 
