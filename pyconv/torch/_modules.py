@@ -14,10 +14,8 @@ from torch.nn import functional as F
 from ._aten import for_each_axis
 from ._gpu_choice import MOST_GROUP_CHANNELS, least_sizes
 from ._private import (
-    COMPILED_CALL,
-    MODULE_CALL,
     PARAMETERS,
-    PLAIN_CALL,
+    calls_only_forward,
     has_forward_hooks,
     is_capturing,
 )
@@ -29,14 +27,13 @@ class Converted:
 
     def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Tensor and not kwargs:
-            # This frame stands in for that of Module.__call__, so that a layer costs no more than
-            # PyTorch's. The interpreter makes a call without stars in place, which is far quicker.
+            # PyTorch's two frames cost more than this one and the choice in `forward` together.
             if (
-                nn.Module.__call__ is MODULE_CALL
-                and type(self) in _OWN_CLASSES
-                and getattr(self, COMPILED_CALL, True) is None
+                type(self) in _OWN_CLASSES
+                and not is_dynamo_compiling()
+                and calls_only_forward(self)
             ):
-                return getattr(self, PLAIN_CALL)(args[0])
+                return self.forward(args[0])
             return super().__call__(args[0])  # type: ignore[misc]
         # torch.fx keeps torch.nn's modules whole, but traces through ours and so through their
         # hooks. One that makes the weight, as spectral_norm's does, would fail or leave a proxy.
@@ -61,25 +58,24 @@ class _Conv(Converted):
         return least_sizes(w, for_each_axis(self.stride, len(self.kernel_size)), self.groups)
 
     def forward(self: Any, input: Tensor) -> Tensor:
-        # A model that launches GPU kernels as fast as it can finds the caches cold here, and each
-        # call costs it a microsecond or two. Going round Module.__getattr__ pays for the choice.
-        if type(input) is Tensor and input.is_cuda and self.padding_mode == "zeros":
-            own, groups = getattr(self, PARAMETERS, {}), self.groups
-            is_theirs = self.in_channels > MOST_GROUP_CHANNELS * groups and not (
-                self.training and self.kernel_size == (1, 1)
-            )
-            if not (is_theirs or is_dynamo_compiling()):
+        # A model that launches GPU kernels as fast as it can finds the caches cold here. Calls are
+        # dear then, and so are the attributes of a class that has `__getattr__`.
+        if type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
+            own = self.__dict__
+            try:
+                w, bias = own[PARAMETERS]["weight"], own[PARAMETERS]["bias"]
+                stride, padding, dilation = own["stride"], own["padding"], own["dilation"]
+                kernel, groups = own["kernel_size"], own["groups"]
+                is_theirs = own["padding_mode"] == "zeros"
+                is_narrow = own["in_channels"] <= MOST_GROUP_CHANNELS * groups
+            except KeyError:  # a hook or a property provides it
+                is_theirs = False
+            if is_theirs and (is_narrow or (own["training"] and kernel == (1, 1))):
                 size, (graph, training, inference) = input.numel(), self._pyconv_thresholds
                 is_small = size < training or (size < inference and not is_grad_enabled())
                 is_theirs = size < graph or (is_small and not is_capturing())
-            if (
-                is_theirs
-                and "weight" in own
-                and "bias" in own
-                and type(self)._conv_forward is _Conv._conv_forward
-            ):
-                theirs, w, bias = CONVS[len(self.kernel_size) - 1], own["weight"], own["bias"]
-                return theirs(input, w, bias, self.stride, self.padding, self.dilation, groups)
+            if is_theirs and type(self)._conv_forward is _Conv._conv_forward:
+                return CONVS[len(kernel) - 1](input, w, bias, stride, padding, dilation, groups)
         y: Tensor = self._conv_forward(input, self.weight, self.bias)
         return y
 

@@ -95,9 +95,19 @@ CAN_DIFFERENTIATE = SingleLevelFunction is not object and _found(
 )
 
 # Without one of these, a converted layer takes a little longer to call PyTorch's GPU kernel.
-COMPILED_CALL, PLAIN_CALL = "_compiled_call_impl", "_call_impl"  # attributes of a module
-# What `Module.__call__` is until a tracer replaces it. It only chooses between those two.
-MODULE_CALL = _find("torch.nn:Module._call_impl") and _find("torch.nn:Module._wrapped_call_impl")
+_module_call = _find("torch.nn:Module._wrapped_call_impl")  # `__call__`, until a tracer replaces it
+_call_with_hooks = _find("torch.nn:Module._call_impl")
+_tracing_state = _find("torch._C:_get_tracing_state")
+_global_hooks = (
+    _find("torch.nn.modules.module:_global_forward_pre_hooks"),
+    _find("torch.nn.modules.module:_global_forward_hooks"),
+    _find("torch.nn.modules.module:_global_backward_pre_hooks"),
+    _find("torch.nn.modules.module:_global_backward_hooks"),
+)
+# A release with a further kind of hook has a further name here.
+KNOWS_HOOKS = _found(_module_call, _call_with_hooks, _tracing_state, *_global_hooks) and (
+    sum(name.endswith("_hooks") for name in _call_with_hooks.__code__.co_names) == 8
+)
 PARAMETERS = "_parameters"  # the attribute of a module that has its own, by name
 is_capturing = _find(
     "torch._C:_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing
@@ -132,6 +142,19 @@ def checkpoint_options(body: Any) -> dict[str, Any]:
     """The option of `checkpoint` that Dynamo moves from its call to its body."""
     context = body.meta.get("_checkpoint_context_fn")
     return {} if context is None else {"context_fn": context}
+
+
+def calls_only_forward(module: Any) -> bool:
+    """Whether all that `Module.__call__` would do now is call `forward`."""
+    own, base = module.__dict__, torch.nn.Module
+    return (
+        KNOWS_HOOKS
+        and base.__call__ is _module_call
+        and base._call_impl is _call_with_hooks
+        and not (own["_forward_pre_hooks"] or own["_forward_hooks"] or any(_global_hooks))
+        and not (own["_backward_pre_hooks"] or own["_backward_hooks"])
+        and not ("_compiled_call_impl" in own or _tracing_state())
+    )
 
 
 def has_forward_hooks(module: Any) -> bool:
