@@ -148,8 +148,9 @@ def main() -> None:
     rows = [row for suite in suites.values() for row in suite]
     if uneven := [row.name for row in rows if row.pad_before != row.pad_after]:
         parser.error(f"PyTorch has no uneven padding, which {', '.join(uneven)} needs")
-    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(partial(compile_row, args=args), rows))
+    if args.jobs:
+        with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(partial(compile_row, args=args), rows))
 
     torch.backends.cudnn.benchmark = True
     report: Record = {

@@ -4,7 +4,6 @@ The two take turns, step by step from Python and then replayed from CUDA graphs.
 """
 
 import argparse
-import copy
 import itertools
 import json
 import multiprocessing
@@ -58,9 +57,12 @@ def compared(steps: Sequence[Step], repeats: int, seconds: float) -> dict[str, A
 
 
 def steps_of(name: str, batch: int, order: str, mode: str) -> list[Step]:
-    """Converted and as it was, each after a first step."""
-    theirs = getattr(torchvision.models, name)().cuda().to(memory_format=FORMATS[order])
-    ours = pyconv.torch.convert(copy.deepcopy(theirs.train(MODES[mode])))
+    """Converted and as it was, each after a first step. Both are built anew, since Python runs a
+    deep copy of a model a little faster than the original."""
+    with torch.device("cuda"):
+        ours, theirs = (getattr(torchvision.models, name)().train(MODES[mode]) for _ in range(2))
+    for model in pyconv.torch.convert(ours), theirs:
+        model.to(memory_format=FORMATS[order])
     x = torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=FORMATS[order])
     steps: list[Step] = [partial(step, model, x, MODES[mode]) for model in (ours, theirs)]
     for each in steps:

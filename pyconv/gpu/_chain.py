@@ -16,7 +16,7 @@ from ._nest import Axis, Epilogue, Nest, Operand, ceil_div
 from ._planner import plan_of
 
 _MIDDLE_BYTES = 192 << 20  # a larger batch is taken in parts
-_WORKSPACE_BYTES = 248 << 20
+_WORKSPACE_BYTES = 248 << 20  # for that, and for the copies that a step may make
 
 
 def _middle_type(nest: Nest) -> torch.dtype:
@@ -59,8 +59,7 @@ def _two_steps(
     source, source_start = _images(nest.source, first, n)
     target, target_start = _images(nest.target, first, n)
     residual, residual_start = _images(nest.residual, first, n) if nest.residual else (None, 0)
-    room = min(nest.room, _WORKSPACE_BYTES - _MIDDLE_BYTES)
-    part = dataclasses.replace(nest, n=n, matrix=None, float32_matrix=False, room=room)
+    part = dataclasses.replace(nest, n=n, matrix=None, float32_matrix=False)
     epilogue = dataclasses.replace(nest.epilogue, accumulate=False)
     convolution = dataclasses.replace(
         part, result_dtype=dtype, source=source, target=middle, residual=residual, epilogue=epilogue
@@ -96,7 +95,9 @@ def _two_steps(
 def plan_two_steps(nest: Nest, chip: Chip, choose: Callable[[Nest], Config]) -> Plan:
     """`choose` gives the convolution's config."""
     n = ceil_div(nest.n, ceil_div(nest.n, _images_at_once(nest)))
-    plan = Plan(temporaries={"middle": (n * _image_size(nest), _middle_type(nest))})
+    size, dtype = n * _image_size(nest), _middle_type(nest)
+    plan = Plan(temporaries={"middle": (size, dtype)})
+    nest = dataclasses.replace(nest, room=min(nest.room, _WORKSPACE_BYTES - size * dtype.itemsize))
     for first in range(0, nest.n, n):
         plan += _two_steps(nest, first, min(n, nest.n - first), chip, choose)
     return plan

@@ -138,12 +138,12 @@ def _steps_in_a_split(slots: int, tiles: int, steps: int, toll: int) -> int:
 
 
 def split_of(nest: Nest, chip: Chip, tiles: int, steps: int, waves: int, toll: int = 0) -> Split:
-    """As many splits as fit `waves` blocks on each multiprocessor. A single one is rounded at
-    once, and may go straight to the gradient: so a second costs as much as `toll` steps."""
+    """As many splits as fit `waves` blocks on each multiprocessor. Each costs `toll` steps in
+    the workspace, but a single one is rounded at once, and may go straight to the gradient."""
     size = math.prod(nest.filter_shape) * nest.taps
     # From the matrix units' registers, scattered stores are slower than the way round.
     direct = not nest.regrouped and (_is_in_order(nest) or 4 * size > WORKSPACE_BYTES)
-    each = _steps_in_a_split(chip.multiprocessors * waves, tiles, steps, toll)
+    each = _steps_in_a_split(chip.multiprocessors * waves, tiles, steps, toll * (1 + direct))
     each = max(each, ceil_div(steps, max(WORKSPACE_BYTES // (4 * size), 1)))
     count = ceil_div(steps, each)
     if direct and count == 1:

@@ -1,4 +1,4 @@
-"""Compiles two gradients for an H100, and prints the kernels that use its own instructions."""
+"""Compiles three gradients for an H100, and prints the kernels that use its own instructions."""
 
 from types import SimpleNamespace
 
@@ -33,3 +33,6 @@ _signature.chip_of, _signature.check_device = lambda device: H100, lambda name, 
 x, w = (torch.empty(n, 14, 14, 256, dtype=torch.bfloat16) for n in (128, 256))
 options = {"padding": 1, "layout": "NHWC", "filter_layout": "OHWI"}
 pyconv.gpu.conv_backward(x, w[:, :3, :3], x, (True, True, False), **options)
+# By way of copies, to a gradient that is stored by boxes and then turned.
+x = torch.empty(16, 1024, 7, 7, dtype=torch.bfloat16)
+pyconv.gpu.conv_backward_weight(x, x, (1024, 1024, 3, 3), padding=1)

@@ -60,6 +60,12 @@ KINDS = {
     "one channel": ((2, 16, 5), (1, 16, 3), {}, config(64)),
     "odd groups": ((2, 15, 9), (21, 5, 3), {"groups": 3, "stride": 2}, config(64, merge=3)),
     "volume": ((1, 8, 3, 3, 4), (8, 8, 2, 3, 1), {"stride": (2, 1, 2)}, config(64, strip=1)),
+    "split volume": (
+        (2, 16, 3, 3, 6),
+        (16, 16, 2, 1, 3),
+        {"stride": 2, "padding": 1},
+        config(64, 16, 16),
+    ),
     "groups": (
         (2, 64, 3, 4),
         (64, 4, 3, 1),
@@ -234,6 +240,26 @@ def test_copies_need_many_products_and_little_memory(n, taps, solver):
     w = x.new_empty(256, 255, taps, taps)
     nest = signature_for("forward", {"x": x, "w": w}, {"padding": "same"}).nest
     assert default_config(nest, _signature.chip_of(x.device)).solver == solver
+
+
+def test_no_box_reaches_into_the_next_stride_phase():
+    x, w = random(1, 16, 2, 2, 4, dtype=torch.float16, last=True), random(16, 16, 1, 1, 2).half()
+    with pytest.raises(ValueError, match="cannot run"):
+        gpu.conv(x, w, stride=(1, 1, 2), config=config())
+
+
+def test_conv_gemm_has_no_room_for_large_copies():
+    x = torch.empty(64, 56, 56, 255, dtype=torch.float16, device=DEVICE).movedim(-1, 1)
+    tensors = {"x": x, "w": x.new_empty(448, 255, 3, 3)}
+
+    def has_copies(plan):
+        inner = (each.plan for each in plan.launches if hasattr(each, "plan"))
+        return "source copy" in plan.temporaries or any(map(has_copies, inner))
+
+    assert has_copies(signature_for("forward", tensors, {}).plan)
+    assert not has_copies(
+        signature_for("forward", tensors | {"matrix": x.new_empty(448, 8)}, {}).plan
+    )
 
 
 def test_float32_is_refused():

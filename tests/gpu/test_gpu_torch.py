@@ -132,6 +132,9 @@ def test_a_small_layer_is_pytorchs_and_follows_its_settings(groups, mode):
     assert torch.equal(converted(x), plain(x))
     converted.dilation = plain.dilation = 2
     assert torch.equal(converted(x[0]), plain(x[0]))
+    for layer in plain, converted:
+        torch.nn.utils.parametrizations.weight_norm(layer)
+    assert torch.equal(converted(x), plain(x))
 
 
 @real_gpu

@@ -58,6 +58,7 @@ class Boxes:
     axes: tuple[int, ...]
     steps: tuple[int, ...]  # along those, from one point of the lattice to the next
     phases: int  # into which the width is split
+    pitch: int  # if they have no axis: a phase's channels, which follow those of the one before
 
 
 @dataclass(frozen=True)
@@ -112,15 +113,19 @@ def corners(boxes: tl.constexpr, origin, shift, rows: tl.constexpr, channel):
     """Of the boxes that lie `shift` from a point of the lattice, and further down by each row."""
     found = ()
     for row in tl.static_range(len(rows)):
-        at = (origin[0],)
+        at, first = (origin[0],), channel
         for i in tl.static_range(len(boxes.axes)):
             moved = shift[boxes.axes[i]] + rows[row] * (boxes.axes[i] == 1)
             if boxes.axes[i] == 2 and boxes.phases > 1:
                 phase = (moved % boxes.phases + boxes.phases) % boxes.phases
-                at += (origin[3] + (moved - phase) // boxes.phases, phase)
+                at += (origin[3] + (moved - phase) // boxes.phases,)
+                if boxes.pitch:
+                    first += phase * boxes.pitch
+                else:
+                    at += (phase,)
             else:
                 at += (origin[boxes.axes[i] + 1] * boxes.steps[i] + moved,)
-        found += (at + (channel,),)  # noqa: RUF005
+        found += (at + (first,),)  # noqa: RUF005
     return found
 
 
@@ -190,11 +195,21 @@ def _walks(nest: Nest) -> list[list[Walk]]:
     ]
 
 
-def _boxes(walks: Sequence[Walk]) -> Boxes:
+def channels_of(nest: Nest, role: str) -> int:
+    return nest.groups * (nest.c if role == "source" else nest.k)
+
+
+def _boxes(nest: Nest, role: str, walks: Sequence[Walk]) -> Boxes:
     axes = tuple(i for i, walk in enumerate(walks) if walk.size > 1 or walk.leaves)
-    width = walks[2]
-    splits = width.size % width.step == 0 and len(axes) < 3  # a descriptor has five axes at most
-    return Boxes(axes, tuple(walks[i].step for i in axes), width.step if splits else 1)
+    steps, width, channels = tuple(walks[i].step for i in axes), walks[2], channels_of(nest, role)
+    phases = width.step if width.size % width.step == 0 else 1
+    if len(axes) < 3 or phases == 1:
+        return Boxes(axes, steps, phases, 0)
+    # A descriptor has five axes at most. Whole boxes must fit between a phase and the next.
+    fits = getattr(nest, role).strides[2] == channels and (
+        channels in (16, 32) or not channels % 64
+    )
+    return Boxes(axes, steps, phases, channels) if fits else Boxes(axes, steps, 1, 0)
 
 
 def _least_boxes(points: Quad, limits: Quad, pixels: int, slack: float) -> Quad:
@@ -217,7 +232,7 @@ def _may_overhang(axis: Axis) -> bool:
 def cover_of(nest: Nest, pixels: int, length: int) -> Cover:
     """With boxes of so many pixels. If `length` is 0, there are no strips."""
     walks = _walks(nest)
-    source, target = map(_boxes, walks)
+    source, target = _boxes(nest, "source", walks[0]), _boxes(nest, "target", walks[1])
     free = [
         all(
             axis in boxes.axes and each[axis].step == (boxes.phases if axis == 2 else 1)
@@ -257,7 +272,8 @@ def descriptor_of(nest: Nest, role: str, cover: Cover, channels: int) -> Descrip
         axes.append((getattr(nest.axes[i], role), operand.strides[i], cover.box[i + 1]))
     if boxes.phases > 1:
         size, stride, side = axes.pop()
-        axes += [(size // boxes.phases, stride * boxes.phases, side), (boxes.phases, stride, 1)]
-    axes.append((nest.groups * (nest.c if role == "source" else nest.k), 1, channels))
+        axes.append((size // boxes.phases, stride * boxes.phases, side))
+        axes += [] if boxes.pitch else [(boxes.phases, stride, 1)]
+    axes.append((boxes.pitch * boxes.phases or channels_of(nest, role), 1, channels))
     dtype = nest.dtype if role == "source" or nest.pass_ == "backward_weight" else nest.result_dtype
     return Descriptor(role, dtype, *map(list, zip(*axes, strict=True)))

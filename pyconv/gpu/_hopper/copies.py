@@ -16,11 +16,12 @@ import triton.language as tl
 from .._launch import Launch, Part, Plan, follow_previous
 from .._nest import Nest, Operand, ceil_div, padded_row
 from .._view import View, Walk, below, load, store, view_of
-from .boxes import has_vectors
+from .boxes import channels_of, has_vectors
 
-# The portable kernels load such a tensor one element at a time, at a third of the speed.
+# What makes up for a copy. The portable kernels load such a tensor one element at a time, and run
+# at a third of the speed, or less in the other passes.
 _PRODUCTS_FOR_AN_ELEMENT = 200
-_PRODUCTS_FOR_A_LAUNCH = 5e8
+_PRODUCTS_FOR_A_LAUNCH = 2e8
 _TILE = 4096
 
 
@@ -47,8 +48,7 @@ def copy_pixels(origin, result, p: tl.constexpr):
 
 
 def _sizes(nest: Nest, role: str) -> tuple[list[int], int]:
-    channels = nest.groups * (nest.c if role == "source" else nest.k)
-    return [getattr(axis, role) for axis in nest.axes], channels
+    return [getattr(axis, role) for axis in nest.axes], channels_of(nest, role)
 
 
 def _elements(nest: Nest, role: str) -> int:
@@ -70,7 +70,7 @@ def _copied(nest: Nest) -> list[str]:
         role
         for role in ("source", "target")
         if not has_vectors(getattr(nest, role))
-        or (_sizes(nest, role)[1] % 8 and not _is_read(nest, role))
+        or (channels_of(nest, role) % 8 and not _is_read(nest, role))
     ]
 
 
@@ -89,13 +89,11 @@ def has_room(nest: Nest) -> bool:
 def is_worth_copies(nest: Nest) -> bool:
     """True also if none is needed."""
     roles = _copied(nest)
-    pixels = nest.n * math.prod(
-        axis.source if nest.transposed else axis.target for axis in nest.axes
-    )
-    products = pixels * nest.taps * nest.groups * nest.c * nest.k
-    cost = sum(
-        _PRODUCTS_FOR_AN_ELEMENT * _elements(nest, r) + _PRODUCTS_FOR_A_LAUNCH for r in roles
-    )
+    pixels = math.prod(axis.source if nest.transposed else axis.target for axis in nest.axes)
+    products = nest.n * pixels * nest.taps * nest.groups * nest.c * nest.k
+    is_forward = not nest.transposed and nest.pass_ != "backward_weight"
+    rate = _PRODUCTS_FOR_AN_ELEMENT * (1 if is_forward else 2 / 3)
+    cost = sum(rate * _elements(nest, role) + _PRODUCTS_FOR_A_LAUNCH for role in roles)
     return not roles or (products > cost and any(_is_read(nest, role) for role in roles))
 
 

@@ -18,8 +18,7 @@ from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes, tap_stride, 
 TEAM_ROWS = 64  # of the matrix units' instruction
 _REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
 _STAGING_BYTES = 16 << 10  # for each team's stores: more would cost the ring a stage
-_TOLL_PIXELS = 14  # of the sum, for each tile, take as long as a way through the workspace
-_BOXED_SPLITS = 1
+_TOLL_PIXELS = 7  # of the sum, for each tile, take as long as one split's way through the workspace
 _SPARE_BYTES = 1 << 10  # for barriers and sums across a team; the driver takes as much for a block
 
 
@@ -125,11 +124,10 @@ def weight_split(nest: Nest, config: Config, cover: Cover, chip: Chip) -> Split:
 
 
 def _stores_boxes(nest: Nest, config: Config, split: Split) -> bool:
-    """Of a weight gradient. From registers, half precision would be stored 16 bytes at a time."""
+    """Of a weight gradient. From registers, half precision would be stored 16 bytes at a time. The
+    float32 of several splits gains as much from boxes as the ring loses by their room."""
     has_place = split.size or (tap_stride(nest) is not None and not split.accumulate)
-    return (
-        bool(has_place) and config.merge == 1 and nest.c % 8 == 0 and split.count <= _BOXED_SPLITS
-    )
+    return bool(has_place) and config.merge == 1 and nest.c % 8 == 0 and split.count == 1
 
 
 def _staging(config: Config, dtype: torch.dtype) -> tuple[int, int]:
@@ -165,8 +163,10 @@ def applies(nest: Nest, config: Config) -> bool:
         return False
     if nest.pass_ == "backward_weight":
         return height.target % (config.fold or 1) == 0  # see cover_of
-    # A box is cut off at the tensor's last channel, but not at a group's.
-    return nest.groups == config.merge or c % config.depth == k % config.columns == 0
+    # A box is cut off at the tensor's last channel, but not at a group's or a stride phase's.
+    cover, is_grouped = cover_of(nest, TEAM_ROWS, 0), nest.groups > config.merge
+    overreads = (is_grouped or cover.source.pitch) and c % config.depth
+    return not (overreads or ((is_grouped or cover.target.pitch) and k % config.columns))
 
 
 def can_run(given: Nest, tile: Config, chip: Chip) -> bool:
