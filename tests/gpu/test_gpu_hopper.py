@@ -22,6 +22,7 @@ from pyconv._cpu.signature import SIGNATURES
 from pyconv.gpu import _signature
 from pyconv.gpu._call import signature_for
 from pyconv.gpu._choice import candidates, default_config
+from pyconv.gpu._hopper import choice
 from pyconv.gpu._launch import Chip, chip_of
 
 
@@ -91,6 +92,25 @@ def test_random_problems_with_the_default_tiles(seed):
     options = {"stride": draw.choices([1, 1, 2], k=2), "padding": draw.choices(range(3), k=2)}
     shapes = (draw.choice([60, 64]), groups * c, *sizes), (groups * k, c, *kernel)
     check_passes(*shapes, draw.choice([torch.float16, torch.bfloat16]), groups=groups, **options)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_problems_with_any_tiles(seed, monkeypatch):
+    monkeypatch.setattr(choice, "_MAX_PADDING", np.inf)
+    draw = chance.Random(seed)
+    rank, groups = draw.randint(1, 3), draw.choice([1, 1, 2])
+    c, k = draw.choices([16, 32, 64] if groups > 1 else [16, 19, 32, 72], k=2)
+    sizes, kernel, stride, padding = (
+        draw.choices(each, k=rank) for each in ([3, 4], [1, 2, 3], [1, 1, 2], [0, 1])
+    )
+    shapes = (draw.randint(1, 3), groups * c, *sizes), (groups * k, c, *kernel)
+
+    def any_tile(nest, chip):
+        return draw.choice(choice.configs_of(nest, chip) or [default_config(nest, chip)])
+
+    monkeypatch.setattr(_signature, "default_config", any_tile)
+    last = draw.random() < 0.7
+    check_passes(*shapes, torch.float16, last, groups=groups, stride=stride, padding=padding)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -260,6 +280,12 @@ def test_conv_gemm_has_no_room_for_large_copies():
     assert not has_copies(
         signature_for("forward", tensors | {"matrix": x.new_empty(448, 8)}, {}).plan
     )
+
+
+def test_no_strip_is_stored_over_a_single_row():
+    x, w = random(2, 16, 3, 4, dtype=torch.float16, last=True), random(16, 16, 3, 1).half()
+    with pytest.raises(ValueError, match="cannot run"):
+        gpu.conv(x, w, config=config(strip=2))
 
 
 def test_float32_is_refused():

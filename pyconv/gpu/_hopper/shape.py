@@ -163,6 +163,8 @@ def applies(nest: Nest, config: Config) -> bool:
         return False
     if nest.pass_ == "backward_weight":
         return height.target % (config.fold or 1) == 0  # see cover_of
+    if config.fold > 1 and height.target == 1:
+        return False  # its descriptor has no height, at which to cut a strip off
     # A box is cut off at the tensor's last channel, but not at a group's or a stride phase's.
     cover, is_grouped = cover_of(nest, TEAM_ROWS, 0), nest.groups > config.merge
     overreads = (is_grouped or cover.source.pitch) and c % config.depth
