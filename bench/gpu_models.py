@@ -1,6 +1,7 @@
 """torchvision models on a GPU, before and after `pyconv.torch.convert`, under bf16 autocast.
 
-The two take turns, step by step from Python and then replayed from CUDA graphs.
+The two take turns, step by step from Python and then replayed from CUDA graphs. They are one model,
+converted and reverted, since Python runs two copies of a model at speeds that differ by a percent.
 """
 
 import argparse
@@ -22,9 +23,12 @@ import pyconv.torch
 from pyconv.gpu._timing import event_seconds
 
 Step = Callable[[], object]
+Timer = Callable[[], float]
 
 FORMATS = {"NHWC": torch.channels_last, "NCHW": torch.contiguous_format}
 MODES = {"training": True, "inference": False}
+CHANGES = pyconv.torch.convert, pyconv.torch.revert
+EAGER_STEPS = 4
 GRAPH_SECONDS = 0.5
 
 
@@ -36,50 +40,56 @@ def step(model: torch.nn.Module, x: torch.Tensor, training: bool) -> None:
         loss.backward()
 
 
-def replayed(work: Step) -> Step:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+def eager_timer(change: Step, work: Step) -> Timer:
+    """Of several steps, so that the host may run ahead as in a real loop."""
+
+    def seconds() -> float:
+        change()
         work()
-    return graph.replay
+        return event_seconds(lambda: [work() for _ in range(EAGER_STEPS)]) / EAGER_STEPS
+
+    seconds()
+    return seconds
 
 
-def compared(steps: Sequence[Step], repeats: int, seconds: float) -> dict[str, Any]:
-    """Each step is made several times over, so that the host may run ahead as in a real loop.
-    The host's speed drifts, so the ratio is the median of those of neighbouring turns."""
-    works = [lambda each=each: [each() for _ in range(repeats)] for each in steps]  # type: ignore[misc]
+def graph_timer(change: Step, work: Step) -> Timer:
+    change()
+    work()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        work()
+    return partial(event_seconds, graph.replay)
+
+
+def compared(timers: Sequence[Timer], seconds: float) -> dict[str, Any]:
+    """The host's speed drifts, so the ratio is the median of those of neighbouring turns."""
     rounds: list[list[float]] = []
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         for order in 1, -1:
-            rounds.append([event_seconds(work) / repeats for work in works[::order]][::order])
+            rounds.append([timer() for timer in timers[::order]][::order])
     times = [round(statistics.median(each) * 1e3, 2) for each in zip(*rounds, strict=True)]
     return {"ms": times, "ratio": round(statistics.median(b / a for a, b in rounds), 3)}
 
 
-def steps_of(name: str, batch: int, order: str, mode: str) -> list[Step]:
-    """Converted and as it was, each after a first step. Both are built anew, since Python runs a
-    deep copy of a model a little faster than the original."""
+def sides_of(name: str, batch: int, order: str, mode: str) -> list[tuple[Step, Step]]:
+    """Converted and as it was: what makes the model so, and its step."""
     with torch.device("cuda"):
-        ours, theirs = (getattr(torchvision.models, name)().train(MODES[mode]) for _ in range(2))
-    for model in pyconv.torch.convert(ours), theirs:
-        model.to(memory_format=FORMATS[order])
+        model = getattr(torchvision.models, name)().train(MODES[mode])
+    model.to(memory_format=FORMATS[order])
     x = torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=FORMATS[order])
-    steps: list[Step] = [partial(step, model, x, MODES[mode]) for model in (ours, theirs)]
-    for each in steps:
-        each()
-    return steps
+    return [(partial(change, model), partial(step, model, x, MODES[mode])) for change in CHANGES]
 
 
 def compile_case(case: tuple[str, int, str, str]) -> None:
     """Leaves the kernels in Triton's cache on disk."""
-    replayed(steps_of(*case)[0])
+    graph_timer(*sides_of(*case)[0])
 
 
 def measure(name: str, batch: int, order: str, mode: str, seconds: float) -> dict[str, Any]:
-    steps = steps_of(name, batch, order, mode)
+    sides = sides_of(name, batch, order, mode)
     record: dict[str, Any] = {"model": name, "batch": batch, "order": order, "mode": mode}
-    record["eager"] = compared(steps, 3, seconds)
-    record["graph"] = compared([replayed(each) for each in steps], 1, GRAPH_SECONDS)
+    record["eager"] = compared([eager_timer(*side) for side in sides], seconds)
+    record["graph"] = compared([graph_timer(*side) for side in sides], GRAPH_SECONDS)
     cells = (
         "{:6.2f} {:6.2f} {:6.3f}x".format(*record[how]["ms"], record[how]["ratio"])
         for how in ("eager", "graph")

@@ -11,6 +11,8 @@ class Config(NamedTuple):
     gemm        forward, data     pixels     target channels  taps and source channels
     gemm        weight            k          taps and c       pixels
     depthwise   any               strips     channels         pixels in a strip
+
+    "tma" is "gemm" on Hopper's boxes. Its `fold` is the pixels of a strip, which share their boxes.
     """
 
     solver: str

@@ -9,16 +9,12 @@ from typing import Any
 
 from torch import Tensor, fx, is_grad_enabled, nn
 from torch.compiler import is_dynamo_compiling
+from torch.cuda import is_current_stream_capturing
 from torch.nn import functional as F
 
 from ._aten import for_each_axis
 from ._gpu_choice import MOST_GROUP_CHANNELS, least_sizes
-from ._private import (
-    PARAMETERS,
-    calls_only_forward,
-    has_forward_hooks,
-    is_capturing,
-)
+from ._private import PARAMETERS, calls_only_forward, has_forward_hooks, raw_stream
 from ._routing import CONVS, conv, conv_transpose
 
 
@@ -72,8 +68,10 @@ class _Conv(Converted):
                 is_theirs = False
             if is_theirs and (is_narrow or (own["training"] and kernel == (1, 1))):
                 size, (graph, training, inference) = input.numel(), self._pyconv_thresholds
-                is_small = size < training or (size < inference and not is_grad_enabled())
-                is_theirs = size < graph or (is_small and not is_capturing())
+                is_theirs = size < graph or (
+                    (size < training or (size < inference and not is_grad_enabled()))
+                    and not (raw_stream(input.get_device()) and is_current_stream_capturing())
+                )
             if is_theirs and type(self)._conv_forward is _Conv._conv_forward:
                 return CONVS[len(kernel) - 1](input, w, bias, stride, padding, dilation, groups)
         y: Tensor = self._conv_forward(input, self.weight, self.bias)
