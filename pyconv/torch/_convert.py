@@ -11,7 +11,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from .._core.arguments import ALGORITHMS, as_choice
-from ._modules import COUNTERPARTS, Converted, converted_class, original_class
+from ._modules import COUNTERPARTS, MARKS, Converted, converted_class, original_class, shield_hooks
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -54,6 +54,7 @@ def convert(model: Model, algorithm: Literal["auto", "direct", "winograd"] = "au
     for module in _convolutions(model):
         if issubclass(_change_class(module, converted_class), Converted):
             module._pyconv_algorithm = algorithm
+            shield_hooks(module)
     return model
 
 
@@ -61,6 +62,6 @@ def revert(model: Model) -> Model:
     """Undoes `convert`, in place: pyconv's modules become torch.nn's. Returns `model`."""
     for module in _convolutions(model):
         _change_class(module, original_class)
-        for name in "_pyconv_algorithm", "_pyconv_thresholds":
+        for name in MARKS:
             vars(module).pop(name, None)
     return model

@@ -24,7 +24,6 @@ _HAS_TRITON = importlib.util.find_spec("triton") is not None
 Rates = tuple[int, int, int]
 _NEVER: Rates = (0, 0, 0)
 _STEM: Rates = (40, 20, 8)
-MOST_GROUP_CHANNELS = 3  # inputs of a group, in any kind that has a rate
 _MAX_ROW = 32  # taps that the depthwise kernels keep in registers at once
 
 # What a layer must save. A step may be waiting for the host, so this is several times what the
@@ -42,6 +41,7 @@ _MAX_SIZES = 4
 _sizes_seen: dict[object, set[torch.Size]] = {}
 
 Ints = tuple[int, ...]
+LeastSizes = tuple[float, ...]
 _Geometry = tuple[Ints, Ints | str, Ints, int]  # stride, padding, dilation, groups
 _HALVES = torch.float16, torch.bfloat16
 
@@ -68,13 +68,7 @@ def _rates(w: Ints, stride: Ints, groups: int, dtype: torch.dtype, channels_last
         return _NEVER
     if c == 1 and k == groups >= 32 and max(stride) <= 2 and kernel[-1] <= _MAX_ROW:
         return _depthwise_rates(kernel, stride, half, channels_last)
-    is_stem = (
-        groups == 1
-        and c == MOST_GROUP_CHANNELS
-        and 32 <= k <= 128
-        and len(kernel) == 2
-        and max(stride) <= 4
-    )
+    is_stem = groups == 1 and c == 3 and 32 <= k <= 128 and len(kernel) == 2 and max(stride) <= 4
     return _STEM if is_stem and half else _NEVER
 
 
@@ -142,15 +136,15 @@ def _has_room(x: Tensor, w: Tensor, stride: Sequence[int]) -> bool:
     return x.shape in sizes
 
 
-def least_sizes(w: Ints, stride: Ints, groups: int) -> tuple[float, float, float]:
+def least_sizes(w: Ints, stride: Ints, groups: int, trains: bool) -> LeastSizes:
     """The elements of x under which `wins` takes no call, of any type or memory order: in a graph,
-    eagerly with gradients, and eagerly without."""
+    eagerly with gradients, and eagerly without. Empty if the layer is never worth asking about."""
     if w[2:] == (1, 1):
-        return _POINTWISE_PRODUCTS / max(w[0], 1), math.inf, math.inf
+        return (_POINTWISE_PRODUCTS / max(w[0], 1), math.inf, math.inf) if trains else ()
     kinds = itertools.product((torch.float16, torch.float32), (False, True))
     rates = [_rates(w, stride, groups, dtype, last) for dtype, last in kinds]
     if not any(map(any, rates)):
-        return math.inf, math.inf, math.inf
+        return ()
     products = math.prod(w) / (w[1] * groups * math.prod(stride))  # for each element of x
     training, inference = (1e9 / products / max(map(rate, rates)) for rate in (sum, itemgetter(0)))
     eager = _eager_microseconds(w)

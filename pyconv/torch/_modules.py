@@ -13,31 +13,33 @@ from torch.cuda import is_current_stream_capturing
 from torch.nn import functional as F
 
 from ._aten import for_each_axis
-from ._gpu_choice import MOST_GROUP_CHANNELS, least_sizes
-from ._private import PARAMETERS, calls_only_forward, has_forward_hooks, raw_stream
-from ._routing import CONVS, conv, conv_transpose
+from ._gpu_choice import LeastSizes, least_sizes
+from ._private import has_forward_hooks, raw_stream
+from ._routing import conv, conv_transpose
+
+_GPU_SIZES = "_pyconv_gpu_sizes"
+MARKS = "_pyconv_algorithm", _GPU_SIZES, "__module__"  # all that an instance may gain
+
+
+def shield_hooks(module: Any) -> None:
+    """torch.fx keeps a module whole if it names torch.nn as its home. Otherwise it traces through
+    the hooks, and one that makes the weight, as spectral_norm's does, fails or leaves a proxy."""
+    if isinstance(module, Converted) and has_forward_hooks(module):
+        vars(module)["__module__"] = "torch.nn"
 
 
 class Converted:
     _pyconv_algorithm = "auto"  # `convert` sets it on the instance
 
-    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and type(args[0]) is Tensor and not kwargs:
-            # PyTorch's two frames cost more than this one and the choice in `forward` together.
-            if (
-                type(self) in _OWN_CLASSES
-                and not is_dynamo_compiling()
-                and calls_only_forward(self)
-            ):
-                return self.forward(args[0])
-            return super().__call__(args[0])  # type: ignore[misc]
-        # torch.fx keeps torch.nn's modules whole, but traces through ours and so through their
-        # hooks. One that makes the weight, as spectral_norm's does, would fail or leave a proxy.
-        input = args[0] if args else kwargs.get("input")
-        if isinstance(input, fx.Proxy) and has_forward_hooks(self):
-            tracer: Any = input.tracer
-            return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
-        return super().__call__(*args, **kwargs)  # type: ignore[misc]
+    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        handle = super().register_forward_pre_hook(*args, **kwargs)  # type: ignore[misc]
+        shield_hooks(self)
+        return handle
+
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        handle = super().register_forward_hook(*args, **kwargs)  # type: ignore[misc]
+        shield_hooks(self)
+        return handle
 
     def __setstate__(self: Any, state: Any) -> None:
         if isinstance(state, tuple):  # see _converted_subclass
@@ -45,45 +47,51 @@ class Converted:
             self.__setstate__(state[1])
         else:
             super().__setstate__(state)  # type: ignore[misc]
+            vars(self).pop(_GPU_SIZES, None)
+            shield_hooks(self)
 
 
 class _Conv(Converted):
-    @functools.cached_property
-    def _pyconv_thresholds(self: Any) -> tuple[float, float, float]:
-        w = self.out_channels, self.in_channels // self.groups, *self.kernel_size
-        return least_sizes(w, for_each_axis(self.stride, len(self.kernel_size)), self.groups)
+    """`forward` stays PyTorch's, since programs patch it, and `_conv_forward`, and `weight`.
 
-    def forward(self: Any, input: Tensor) -> Tensor:
-        # A model that launches GPU kernels as fast as it can finds the caches cold here. Calls are
-        # dear then, and so are the attributes of a class that has `__getattr__`.
-        if type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
-            own = self.__dict__
-            try:
-                w, bias = own[PARAMETERS]["weight"], own[PARAMETERS]["bias"]
-                stride, padding, dilation = own["stride"], own["padding"], own["dilation"]
-                kernel, groups = own["kernel_size"], own["groups"]
-                is_theirs = own["padding_mode"] == "zeros"
-                is_narrow = own["in_channels"] <= MOST_GROUP_CHANNELS * groups
-            except KeyError:  # a hook or a property provides it
-                is_theirs = False
-            if is_theirs and (is_narrow or (own["training"] and kernel == (1, 1))):
-                size, (graph, training, inference) = input.numel(), self._pyconv_thresholds
-                is_theirs = size < graph or (
-                    (size < training or (size < inference and not is_grad_enabled()))
-                    and not (raw_stream(input.get_device()) and is_current_stream_capturing())
-                )
-            if is_theirs and type(self)._conv_forward is _Conv._conv_forward:
-                return CONVS[len(kernel) - 1](input, w, bias, stride, padding, dilation, groups)
-        y: Tensor = self._conv_forward(input, self.weight, self.bias)
-        return y
+    A model that launches GPU kernels as fast as it can finds the host's caches cold here, so that
+    even `input.is_cuda` costs it a percent. A layer therefore notes that it is on a GPU, until it
+    is moved or copied. If the note is out of date, PyTorch's kernel runs.
+    """
+
+    _pyconv_gpu_sizes: tuple[LeastSizes | None, ...] = (None, None)  # for each value of `training`
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        vars(self).pop(_GPU_SIZES, None)
+        return super()._apply(*args, **kwargs)  # type: ignore[misc]
+
+    def _note_gpu(self: Any) -> None:
+        w = self.out_channels, self.in_channels // self.groups, *self.kernel_size
+        stride = for_each_axis(self.stride, len(self.kernel_size))
+        sizes = (least_sizes(w, stride, self.groups, training) for training in (False, True))
+        vars(self)[_GPU_SIZES] = tuple(sizes)
 
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padding, rank = self.padding, len(self.kernel_size)
+        padding, least = self.padding, self._pyconv_gpu_sizes[self.training]
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = 0
+        is_theirs = least is not None and not least
+        if least and type(input) is Tensor and not is_dynamo_compiling():
+            size, (graph, training, inference) = input.numel(), least
+            is_theirs = size < graph or (
+                (size < training or (size < inference and not is_grad_enabled()))
+                and not (raw_stream(-1) and is_current_stream_capturing())
+            )
+        if is_theirs:
+            y: Tensor = self._pyconv_theirs(
+                input, weight, bias, self.stride, padding, self.dilation, self.groups
+            )
+            return y
+        if least is None and type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
+            self._note_gpu()
         settings = self.stride, padding, self.dilation, self.groups, self._pyconv_algorithm
-        return conv(rank, input, weight, bias, *settings)
+        return conv(len(self.kernel_size), input, weight, bias, *settings)
 
 
 class _ConvTranspose(Converted):
@@ -112,18 +120,21 @@ class Conv1d(_Conv, nn.Conv1d):
     """torch.nn.Conv1d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
+    _pyconv_theirs = staticmethod(F.conv1d)
 
 
 class Conv2d(_Conv, nn.Conv2d):
     """torch.nn.Conv2d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
+    _pyconv_theirs = staticmethod(F.conv2d)
 
 
 class Conv3d(_Conv, nn.Conv3d):
     """torch.nn.Conv3d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
+    _pyconv_theirs = staticmethod(F.conv3d)
 
 
 class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
@@ -153,7 +164,6 @@ COUNTERPARTS: dict[type, type] = {
     nn.ConvTranspose3d: ConvTranspose3d,
 }
 _ORIGINALS = {ours: theirs for theirs, ours in COUNTERPARTS.items()}
-_OWN_CLASSES = frozenset(_ORIGINALS)  # a subclass may have another `__call__` behind ours
 
 
 def _computes_as(cls: type, base: type) -> bool:

@@ -9,7 +9,6 @@ import pkgutil
 from typing import Any
 
 import torch
-from torch.nn import Module
 
 
 def _find(name: str, otherwise: Any = None) -> Any:
@@ -95,22 +94,9 @@ CAN_DIFFERENTIATE = SingleLevelFunction is not object and _found(
     compiled_autograd_key,
 )
 
-# Without one of these, a converted layer takes a little longer to call PyTorch's GPU kernel.
-_module_call = _find("torch.nn:Module._wrapped_call_impl")  # `__call__`, until a tracer replaces it
-_call_with_hooks = _find("torch.nn:Module._call_impl")
-_is_tracing = _find("torch._C:_is_tracing")
-_global_hooks = (
-    _find("torch.nn.modules.module:_global_forward_pre_hooks"),
-    _find("torch.nn.modules.module:_global_forward_hooks"),
-    _find("torch.nn.modules.module:_global_backward_pre_hooks"),
-    _find("torch.nn.modules.module:_global_backward_hooks"),
-)
-# A release with a further kind of hook has a further name here.
-KNOWS_HOOKS = _found(_module_call, _call_with_hooks, _is_tracing, *_global_hooks) and (
-    sum(name.endswith("_hooks") for name in _call_with_hooks.__code__.co_names) == 8
-)
-PARAMETERS = "_parameters"  # the attribute of a module that has its own, by name
-# A device's current stream. The default one is 0, and cannot be captured.
+# Without this, a converted layer takes a little longer to call PyTorch's GPU kernel.
+# It gives the stream of a device, or of the current one for -1: 0 for the default stream, which
+# cannot be captured.
 raw_stream = _find("torch._C:_cuda_getCurrentRawStream", lambda device: 1)
 
 # Without this, autocast casts a weight at every use.
@@ -142,19 +128,6 @@ def checkpoint_options(body: Any) -> dict[str, Any]:
     """The option of `checkpoint` that Dynamo moves from its call to its body."""
     context = body.meta.get("_checkpoint_context_fn")
     return {} if context is None else {"context_fn": context}
-
-
-def calls_only_forward(module: Any) -> bool:
-    """Whether all that `Module.__call__` would do now is call `forward`."""
-    own = module.__dict__
-    return (
-        KNOWS_HOOKS
-        and Module.__call__ is _module_call
-        and Module._call_impl is _call_with_hooks
-        and not (own["_forward_pre_hooks"] or own["_forward_hooks"] or any(_global_hooks))
-        and not (own["_backward_pre_hooks"] or own["_backward_hooks"])
-        and not ("_compiled_call_impl" in own or _is_tracing())
-    )
 
 
 def has_forward_hooks(module: Any) -> bool:

@@ -87,35 +87,42 @@ def test_hooks_and_their_handles_survive():
     assert len(fired) == 4
 
 
-@pytest.mark.parametrize("kind", ["forward_pre", "forward", "full_backward_pre", "full_backward"])
-@pytest.mark.parametrize("everywhere", [False, True])
-def test_each_kind_of_hook_fires_alone(kind, everywhere):
-    layer, fired = convert(nn.Conv2d(2, 2, 1)), []
-    owner, name = (nn.modules.module, f"module_{kind}") if everywhere else (layer, kind)
-    with getattr(owner, f"register_{name}_hook")(lambda *_: fired.append(kind)):
-        layer(torch.ones(1, 2, 3, 3, requires_grad=True)).sum().backward()
-    assert fired == [kind]
+def noted_gpu(layer):
+    """As after a first call on a GPU."""
+    layer._note_gpu()
+    return layer
 
 
-def test_whatever_wraps_a_modules_call_still_sees_it(monkeypatch):
-    seen, call, x = [], nn.Module.__call__, torch.ones(1, 2, 3, 3)
+@pytest.mark.parametrize("place", [lambda layer: layer, noted_gpu])
+def test_patches_of_a_layer_are_followed(monkeypatch, place):
+    plain, x = nn.Conv2d(3, 4, 3, bias=False).double(), images()
+    want, forward = 2 * plain(x), nn.Conv2d.forward
 
-    class Watched(nn.Module):
-        def __call__(self, *args):
-            seen.append("mixin")
-            return super().__call__(*args)
+    layer = place(converted_copy(plain))
+    layer._conv_forward = lambda x, w, bias: 2 * torch.conv2d(x, w, bias)
+    torch.testing.assert_close(layer(x), want)
 
-    class Both(nn.Conv2d, Watched):
-        pass
+    layer = place(converted_copy(plain))
+    doubled = property(lambda self: 2 * self._parameters["weight"])
+    layer.__class__ = type("Sharded", (type(layer),), {"weight": doubled})
+    torch.testing.assert_close(layer(x), want)
 
-    convert(Both(2, 2, 1))(x)
-    layer = convert(nn.Conv2d(2, 2, 1))
-    with monkeypatch.context() as patch:
-        patch.setattr(nn.Module, "__call__", lambda *args: seen.append("patch") or call(*args))
-        layer(x)
-    layer.compile(backend=lambda graph, inputs: seen.append("compiler") or graph)
-    layer(x)
-    assert seen == ["mixin", "patch", "compiler"]
+    monkeypatch.setattr(nn.Conv2d, "forward", lambda self, x: 2 * forward(self, x))
+    torch.testing.assert_close(place(converted_copy(plain))(x), want)
+
+
+@pytest.mark.parametrize("groups", [1, 32])
+@pytest.mark.parametrize("mode", ["zeros", "circular"])
+@pytest.mark.parametrize("leave", [nn.Module.cpu, copy.deepcopy])
+def test_a_layer_that_has_left_the_gpu_is_ours_again(monkeypatch, groups, mode, leave):
+    monkeypatch.setattr(pyconv.torch._modules, "raw_stream", lambda device: 0)
+    plain = nn.Conv2d(32, 32, 3, padding=1, groups=groups, padding_mode=mode).double()
+    model, x = nn.Sequential(noted_gpu(converted_copy(plain))), torch.randn(2, 32, 9, 9).double()
+    assert who_runs(model, x) == {"aten"}
+    assert torch.equal(model(x), plain(x))
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), plain(x))
+    torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True)(x), plain(x))
+    assert who_runs(leave(model), x) == {"pyconv"}
 
 
 def test_tied_weights_stay_tied():
@@ -150,8 +157,10 @@ def test_reparametrized_weights(reparametrize, kind):
 
 @each_reparametrization
 @pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
-def test_symbolic_trace_of_reparametrized_weights(reparametrize, kind):
-    model, x = convert(nn.Sequential(reparametrize(kind(3, 4, 3).double()))).eval(), images()
+@pytest.mark.parametrize("converted_first", [False, True])
+def test_symbolic_trace_of_reparametrized_weights(reparametrize, kind, converted_first):
+    first, second = (convert, reparametrize)[:: 1 if converted_first else -1]
+    model, x = nn.Sequential(second(first(kind(3, 4, 3).double()))).eval(), images()
     want = results(model, x)
     traced = torch.fx.symbolic_trace(model)
     assert isinstance(model[0].weight, torch.Tensor)

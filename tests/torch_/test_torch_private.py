@@ -30,7 +30,6 @@ def test_this_release_has_them_all():
     assert len(NAMES) > 20
     built = [name for name in NAMES if torch.backends.cuda.is_built() or "_cuda_" not in name]
     assert all(pkgutil.resolve_name(name) is not None for name in built)
-    assert pyconv.torch._private.calls_only_forward(torch.nn.Conv2d(1, 1, 1))
 
 
 def check_without(name):
