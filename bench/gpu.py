@@ -169,8 +169,8 @@ def main() -> None:
         if len(rest := [each for each in records if each["name"] != "stem"]) < len(records):
             report[name]["without_stem"] = summary(rest or records)
             print("without its stem", report[name]["without_stem"])
-    if args.json:
-        args.json.write_text(json.dumps(report, indent=1) + "\n")
+        if args.json:
+            args.json.write_text(json.dumps(report, indent=1) + "\n")
 
 
 if __name__ == "__main__":
