@@ -24,7 +24,7 @@ typedef struct core_costs {
     bool short_far_blocks;      /* [M] whether halved pixel blocks come faster from beyond L2 */
     bool slow_l3;               /* [M] whether a GEMM waits for a filter that streams in from L3 */
     bool drops_shared_lines;    /* [M] whether L2 soon loses a line that two cores read */
-    bool spare_adders;          /* [M] whether two additions run beside two FMAs, of 512 bits */
+    bool spare_adders;          /* [M] whether additions of 512 bits are free beside the FMAs */
   } core;
   struct {
     double team;       /* [G] cycles to wake threads and wait for them */
