@@ -52,7 +52,7 @@ class Converted:
 
 
 class _Conv(Converted):
-    """`forward` stays PyTorch's, since programs patch it, and `_conv_forward`, and `weight`.
+    """`forward` stays PyTorch's: a shortcut would miss patches of it, or of what it calls.
 
     A model that launches GPU kernels as fast as it can finds the host's caches cold here, so that
     even `input.is_cuda` costs it a percent. A layer therefore notes that it is on a GPU, until it
@@ -76,7 +76,7 @@ class _Conv(Converted):
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = 0
-        is_theirs = least is not None and not least
+        is_theirs = least == ()
         if least and type(input) is Tensor and not is_dynamo_compiling():
             size, (graph, training, inference) = input.numel(), least
             is_theirs = size < graph or (

@@ -125,6 +125,16 @@ def test_a_layer_that_has_left_the_gpu_is_ours_again(monkeypatch, groups, mode, 
     assert who_runs(leave(model), x) == {"pyconv"}
 
 
+@pytest.mark.parametrize(
+    ("stream", "captured", "runner"), [(0, True, "aten"), (7, False, "aten"), (7, True, "pyconv")]
+)
+def test_a_small_layer_looks_further_only_in_a_capture(monkeypatch, stream, captured, runner):
+    monkeypatch.setattr(pyconv.torch._modules, "raw_stream", lambda device: stream)
+    monkeypatch.setattr(pyconv.torch._modules, "is_current_stream_capturing", lambda: captured)
+    layer = noted_gpu(pyconv.torch.Conv2d(32, 32, 7, groups=32))
+    assert who_runs(layer, torch.ones(4, 32, 20, 20)) == {runner}
+
+
 def test_tied_weights_stay_tied():
     model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ConvTranspose2d(5, 3, 3)).double()
     model[1].weight = model[0].weight
