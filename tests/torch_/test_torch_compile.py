@@ -34,7 +34,6 @@ def blocks(monkeypatch):
     monkeypatch.setattr(steps, "_linear_is_faster", lambda: True)
     monkeypatch.setattr(steps, "_LINEAR_MULTIPLIES", 0)
     monkeypatch.setattr(steps, "_GATE_ELEMENTS", 0)
-    torch.compiler.reset()
     torch.manual_seed(0)
     return seen
 

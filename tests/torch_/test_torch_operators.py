@@ -170,7 +170,6 @@ def test_compile_with_inductor():
 
 def test_compile_once_for_every_size():
     model = small_network()
-    torch.compiler.reset()
     compiled = torch.compile(
         converted_copy(model), fullgraph=True, dynamic=True, backend="aot_eager"
     )
