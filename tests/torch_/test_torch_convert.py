@@ -87,6 +87,37 @@ def test_hooks_and_their_handles_survive():
     assert len(fired) == 4
 
 
+@pytest.mark.parametrize("kind", ["forward_pre", "forward", "full_backward_pre", "full_backward"])
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_each_kind_of_hook_fires_alone(kind, everywhere):
+    layer, fired = convert(nn.Conv2d(2, 2, 1)), []
+    owner, name = (nn.modules.module, f"module_{kind}") if everywhere else (layer, kind)
+    with getattr(owner, f"register_{name}_hook")(lambda *_: fired.append(kind)):
+        layer(torch.ones(1, 2, 3, 3, requires_grad=True)).sum().backward()
+    assert fired == [kind]
+
+
+def test_whatever_wraps_a_modules_call_still_sees_it(monkeypatch):
+    seen, call, x = [], nn.Module.__call__, torch.ones(1, 2, 3, 3)
+
+    class Watched(nn.Module):
+        def __call__(self, *args):
+            seen.append("mixin")
+            return super().__call__(*args)
+
+    class Both(nn.Conv2d, Watched):
+        pass
+
+    convert(Both(2, 2, 1))(x)
+    layer = convert(nn.Conv2d(2, 2, 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(nn.Module, "__call__", lambda *args: seen.append("patch") or call(*args))
+        layer(x)
+    layer.compile(backend=lambda graph, inputs: seen.append("compiler") or graph)
+    layer(x)
+    assert seen == ["mixin", "patch", "compiler"]
+
+
 def noted_gpu(layer):
     """As after a first call on a GPU."""
     layer._note_gpu()
