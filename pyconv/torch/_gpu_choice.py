@@ -8,8 +8,10 @@ import functools
 import importlib.util
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from operator import itemgetter
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -41,7 +43,10 @@ _MAX_SIZES = 4
 _sizes_seen: dict[object, set[torch.Size]] = {}
 
 Ints = tuple[int, ...]
-LeastSizes = tuple[float, ...]
+# The elements of x under which `wins` takes no eager call, of any type or memory order: with
+# gradients, and without. False if it takes none in a graph either.
+LeastSizes = tuple[int, int] | Literal[False]
+_ONLY_IN_GRAPHS_THAT_TRAIN: tuple[LeastSizes, LeastSizes] = False, (sys.maxsize, sys.maxsize)
 _Geometry = tuple[Ints, Ints | str, Ints, int]  # stride, padding, dilation, groups
 _HALVES = torch.float16, torch.bfloat16
 
@@ -136,19 +141,19 @@ def _has_room(x: Tensor, w: Tensor, stride: Sequence[int]) -> bool:
     return x.shape in sizes
 
 
-def least_sizes(w: Ints, stride: Ints, groups: int, trains: bool) -> LeastSizes:
-    """The elements of x under which `wins` takes no call, of any type or memory order: in a graph,
-    eagerly with gradients, and eagerly without. Empty if the layer is never worth asking about."""
+def least_sizes(w: Ints, stride: Ints, groups: int) -> tuple[LeastSizes, LeastSizes]:
+    """For a layer in evaluation and in training. Most layers get the same objects, which so stay
+    in the host's caches."""
     if w[2:] == (1, 1):
-        return (_POINTWISE_PRODUCTS / max(w[0], 1), math.inf, math.inf) if trains else ()
+        return _ONLY_IN_GRAPHS_THAT_TRAIN
     kinds = itertools.product((torch.float16, torch.float32), (False, True))
     rates = [_rates(w, stride, groups, dtype, last) for dtype, last in kinds]
     if not any(map(any, rates)):
-        return ()
+        return False, False
     products = math.prod(w) / (w[1] * groups * math.prod(stride))  # for each element of x
-    training, inference = (1e9 / products / max(map(rate, rates)) for rate in (sum, itemgetter(0)))
-    eager = _eager_microseconds(w)
-    return _GRAPH_MICROSECONDS * training, eager * training, eager * inference
+    need = 1e9 * _eager_microseconds(w) / products
+    training, inference = (math.ceil(need / max(map(rate, rates))) for rate in (sum, itemgetter(0)))
+    return (training, inference), (training, inference)
 
 
 def wins(

@@ -5,6 +5,7 @@ as its module, because pickled models record that name.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, fx, is_grad_enabled, nn
@@ -59,7 +60,7 @@ class _Conv(Converted):
     is moved or copied. If the note is out of date, PyTorch's kernel runs.
     """
 
-    _pyconv_gpu_sizes: tuple[LeastSizes | None, ...] = (None, None)  # for each value of `training`
+    _pyconv_gpu_sizes: Sequence[LeastSizes | None] = (None, None)
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         vars(self).pop(_GPU_SIZES, None)
@@ -68,26 +69,23 @@ class _Conv(Converted):
     def _note_gpu(self: Any) -> None:
         w = self.out_channels, self.in_channels // self.groups, *self.kernel_size
         stride = for_each_axis(self.stride, len(self.kernel_size))
-        sizes = (least_sizes(w, stride, self.groups, training) for training in (False, True))
-        vars(self)[_GPU_SIZES] = tuple(sizes)
+        vars(self)[_GPU_SIZES] = least_sizes(w, stride, self.groups)
 
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding, least = self.padding, self._pyconv_gpu_sizes[self.training]
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = 0
-        is_theirs = least == ()
-        if least and type(input) is Tensor and not is_dynamo_compiling():
-            size, (graph, training, inference) = input.numel(), least
-            is_theirs = size < graph or (
-                (size < training or (size < inference and not is_grad_enabled()))
-                and not (raw_stream(-1) and is_current_stream_capturing())
-            )
-        if is_theirs:
-            y: Tensor = self._pyconv_theirs(
+        if least is False or (
+            least
+            and type(input) is Tensor
+            and not is_dynamo_compiling()
+            and (input.numel() < least[0] or (not is_grad_enabled() and input.numel() < least[1]))
+            and not (raw_stream(-1) and is_current_stream_capturing())
+        ):
+            return self._pyconv_theirs(  # type: ignore[no-any-return]
                 input, weight, bias, self.stride, padding, self.dilation, self.groups
             )
-            return y
         if least is None and type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
             self._note_gpu()
         settings = self.stride, padding, self.dilation, self.groups, self._pyconv_algorithm

@@ -80,7 +80,7 @@ def test_a_graph_that_trains_takes_large_pointwise_layers(monkeypatch):
         w = torch.empty(24, c, 1, 1, requires_grad=True)
         return _gpu_choice.wins(x.requires_grad_(), w, (stride, stride), (0, 0), (1, 1), 1)
 
-    n = int(_gpu_choice.least_sizes((24, 96, 1, 1), (1, 1), 1, True)[0] / (96 * 28 * 28))
+    n = int(_gpu_choice._POINTWISE_PRODUCTS / (24 * 96 * 28 * 28))
     assert (wins(n), wins(n + 1)) == (False, True)
     others = {"c": 100, "stride": 2, "order": torch.contiguous_format, "captured": 0, "tma": 0}
     assert not any(wins(**{name: value}) for name, value in others.items())
@@ -111,9 +111,9 @@ def test_a_layer_knows_its_least_size(monkeypatch, training, c, k, taps, stride,
             return any(_gpu_choice.wins(each, layer.weight, *settings) for each in inputs)
 
     layer._note_gpu()
-    n = int(layer._pyconv_gpu_sizes[training][2 - training] / (c * 64))
+    n = (layer._pyconv_gpu_sizes[training][not training] - 1) // (c * 64)
     assert (is_ever_taken(n), is_ever_taken(n + 1)) == (False, True)
-    assert _gpu_choice.least_sizes((64, 2, taps, taps), (1, 1), 1, training) == ()
+    assert _gpu_choice.least_sizes((64, 2, taps, taps), (1, 1), 1) == (False, False)
     assert not any("pyconv" in name for name in vars(pyconv.torch.revert(layer)))
 
 
