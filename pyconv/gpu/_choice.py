@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from ._config import Config
 from ._hopper.choice import configs_of
 from ._hopper.copies import is_worth_copies
+from ._hopper.windows import by_windows
 from ._launch import Chip
 from ._nest import Nest, ceil_div, largest_divisor
 from ._pack import runs_of
@@ -137,7 +138,7 @@ def _fit_shared_memory(config: Config, nest: Nest, chip: Chip) -> Config:
 def default_config(nest: Nest, chip: Chip) -> Config:
     if is_depthwise(nest):
         return _depthwise(nest)
-    boxed = configs_of(nest, chip) if is_worth_copies(nest) else []
+    boxed = configs_of(nest, chip) if is_worth_copies(by_windows(nest)) else []
     return boxed[0] if boxed else _portable(nest, chip)
 
 

@@ -78,7 +78,7 @@ class Launch:
 
     kernel: Any
     blocks: int
-    arguments: tuple[str | Callable[[Tensors], object], ...]
+    arguments: tuple[str | Callable[[Tensors], object] | None, ...]
     description: object
     warps: int = 4
     stages: int = 1
@@ -87,7 +87,8 @@ class Launch:
 
     def bind(self, tensors: Tensors) -> list[object]:
         return [
-            tensors.get(each) if isinstance(each, str) else each(tensors) for each in self.arguments
+            tensors.get(each) if isinstance(each, str) else each and each(tensors)
+            for each in self.arguments
         ]
 
     def options(self) -> dict[str, object]:

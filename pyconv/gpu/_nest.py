@@ -107,6 +107,11 @@ class Nest:
         return self.n * math.prod(axis.target for axis in self.axes)
 
     @property
+    def products(self) -> int:
+        points = math.prod(axis.source if self.transposed else axis.target for axis in self.axes)
+        return self.n * points * self.taps * self.groups * self.c * self.k
+
+    @property
     def filter_shape(self) -> tuple[int, int]:
         """The sizes of O and I."""
         whole, grouped = (self.c, self.k) if self.transposed else (self.k, self.c)

@@ -22,10 +22,8 @@ import triton.language as tl
 
 from ._interpreter import inline
 from ._launch import Launch, Plan, follow_previous
-from ._nest import Axis, Nest, Triple, ceil_div, dense_filter, padded_row
+from ._nest import Axis, Nest, Triple, ceil_div, dense_filter
 from ._view import INT32_LIMIT, View, digits, filter_view, load, store, widen
-
-_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,6 @@ class Packing:
     size: int
     inner: int  # the packed filter's I
     kernel: Triple  # and its taps
-    block: int = _BLOCK
     merge: int = 1  # groups in one block-diagonal filter
     outer: int = 1  # a group's share of O
     runs: Triple = ()  # this and the following are for folding
@@ -46,6 +43,11 @@ class Packing:
     @property
     def taps(self) -> int:
         return math.prod(self.kernel)
+
+    @property
+    def block(self) -> int:
+        """Whole vectors for each thread, once there are blocks enough."""
+        return 1024 if self.size >= 2**17 else 256
 
     @property
     def run_size(self) -> int:
@@ -102,18 +104,20 @@ def _with_packed(given: Nest, nest: Nest, order: str, row: int = 0) -> tuple[Nes
 
 
 def _plan(nest: Nest, packing: Packing, row: int = 0) -> Plan:
-    launch = Launch(pack_filter, ceil_div(packing.size, _BLOCK), ("weight", "packed"), packing)
+    launch = Launch(
+        pack_filter, ceil_div(packing.size, packing.block), ("weight", "packed"), packing
+    )
     size = packing.size // packing.inner * (row or packing.inner)
     return Plan([launch], {"packed": (size, nest.dtype)})
 
 
-def reorder_filter(nest: Nest, order: str, merge: int = 1) -> tuple[Nest, Plan]:
+def reorder_filter(nest: Nest, order: str, merge: int = 1, lanes: int = 8) -> tuple[Nest, Plan]:
     """The nest that reads the tensor "packed", and the plan that makes it. Rows along I start on
-    whole vectors."""
+    multiples of `lanes`."""
     merged = dataclasses.replace(
         nest, groups=nest.groups // merge, c=nest.c * merge, k=nest.k * merge
     )
-    row = padded_row(merged.filter_shape[1]) if order[-1] == "I" else 0
+    row = ceil_div(merged.filter_shape[1], lanes) * lanes if order[-1] == "I" else 0
     packed, packing = _with_packed(nest, merged, order, row)
     outer = nest.filter_shape[0] // nest.groups
     return packed, _plan(nest, dataclasses.replace(packing, merge=merge, outer=outer), row)

@@ -6,6 +6,7 @@ from ._depthwise_weights import plan_depthwise_weights
 from ._gemm import plan_gemm
 from ._gemm_weights import plan_weight_gemm
 from ._hopper import copies, shape
+from ._hopper.windows import by_windows
 from ._launch import Chip, Plan
 from ._nest import Nest
 from ._regroup import can_regroup
@@ -28,6 +29,7 @@ def can_run(nest: Nest, config: Config, chip: Chip) -> bool:
     if not (1 <= config.warps <= 16 and config.stages and config.waves and config.merge):
         return False
     if config.solver == "tma":
+        nest = by_windows(nest)
         return copies.has_room(nest) and shape.can_run(copies.on_copies(nest), config, chip)
     if config.solver == "depthwise":
         whole = not nest.transposed or config.depth % nest.axes[2].stride == 0
@@ -39,13 +41,21 @@ def can_run(nest: Nest, config: Config, chip: Chip) -> bool:
     return fits and all(size.bit_count() == 1 for size in (*sides, config.warps))
 
 
+def _plan_on_boxes(given: Nest, config: Config, chip: Chip) -> Plan:
+    from ._hopper.gemm import plan_tma_gemm
+    from ._hopper.gemm_weights import plan_tma_weight_gemm
+
+    nest = by_windows(given)
+    if nest.pass_ == "backward_weight":
+        plan = plan_tma_weight_gemm(copies.on_copies(nest), config, chip, given)
+    else:
+        plan = plan_tma_gemm(copies.on_copies(nest), config, chip)
+    return copies.plan_copies(nest, plan)
+
+
 def plan_of(nest: Nest, config: Config, chip: Chip) -> Plan:
     if config.solver == "tma":
-        from ._hopper.gemm import plan_tma_gemm
-        from ._hopper.gemm_weights import plan_tma_weight_gemm
-
-        plan = plan_tma_weight_gemm if nest.pass_ == "backward_weight" else plan_tma_gemm
-        return copies.plan_copies(nest, plan(copies.on_copies(nest), config, chip))
+        return _plan_on_boxes(nest, config, chip)
     depthwise = config.solver == "depthwise"
     if nest.pass_ == "backward_weight":
         return (plan_depthwise_weights if depthwise else plan_weight_gemm)(nest, config, chip)

@@ -22,7 +22,7 @@ from pyconv._cpu.signature import SIGNATURES
 from pyconv.gpu import _signature
 from pyconv.gpu._call import signature_for
 from pyconv.gpu._choice import candidates, default_config
-from pyconv.gpu._hopper import choice
+from pyconv.gpu._hopper import choice, shape
 from pyconv.gpu._launch import Chip, chip_of
 
 
@@ -50,6 +50,19 @@ KINDS = {
     "pointwise": ((5, 72, 9, 9), (40, 72, 1, 1), {}, config(192, 64, 64)),
     "wide": ((1, 16, 70), (264, 16, 1), {}, config(128, 256, 16)),
     "patches of tiles": ((1, 24, 20), (376, 24, 1), {}, config(64, 16)),
+    "two widths": ((2, 104, 40), (104, 104, 2), {}, config(192, 96, 64)),
+    "two wide widths": ((1, 200, 20), (328, 200, 1), {}, config(128, 320, 64)),
+    "strips of two widths": (
+        (2, 88, 4, 3),
+        (88, 88, 3, 1),
+        {"padding": 1},
+        config(64, 80, strip=2),
+    ),
+    "patches": ((3, 3, 8, 16), (24, 3, 4, 8), {"stride": (4, 8)}, config(64)),
+    "odd patches": ((3, 3, 5, 14), (24, 3, 2, 7), {"stride": (2, 7)}, config(64)),
+    "one patch": ((3, 4, 4), (16, 4, 4), {"stride": 4}, config(64, 16, 16)),
+    "overlapping windows": ((2, 24, 21), (16, 24, 3), {"stride": 2}, config(64)),
+    "windows with gaps": ((2, 16, 3, 11), (16, 16, 2, 1), {"stride": (1, 3)}, config(64)),
     "split width": ((2, 24, 5, 8), (16, 24, 2, 3), {"stride": 2, "padding": 1}, config()),
     "empty phases": ((2, 16, 3, 5), (16, 16, 1, 1), {"stride": 2}, config(64)),
     "dilated": ((3, 8, 30), (8, 8, 3), {"stride": 3, "dilation": 2, "padding": [(5, 2)]}, config()),
@@ -128,12 +141,82 @@ def test_teams_in_turn_with_an_epilogue(stride):
 def test_a_kept_filter_serves_later_tiles(keeps, stride):
     """Two blocks share two parts of the filter evenly, but not three."""
     x = random(3, 40, 10, 10, dtype=torch.float16, last=True)
-    w = random(40, 32 if keeps else 48, 2, 2, dtype=torch.float16)
+    w = random(40, 32 if keeps else 48, 1, 4, dtype=torch.float16)
     options = {"stride": stride, "config": config(64, 16, warps=8)}
     plan = signature_for("forward", {"x": x, "w": w}, options | {"transposed": True}).plan
     assert plan.launches[-1].description.pipeline.kept == 8 * keeps
     want = reference.conv_transpose(exact(x), exact(w), stride=stride)
     assert_close(gpu.conv_transpose(x, w, **options), want)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "warps", "strip"), [(192, 12, 0), (64, 8, 0), (64, 4, 2)])
+@pytest.mark.parametrize(("stride", "dilation", "padding"), [(1, 3, 3), (2, 1, 1), (2, 3, 4)])
+def test_tiles_skip_taps_that_meet_only_padding(
+    monkeypatch, transposed, rows, warps, strip, stride, dilation, padding
+):
+    monkeypatch.setattr(shape, "_keeping_filter", lambda nest, config, q, chip: q)
+    x, w = random(96, 64, 3, 4, dtype=torch.float16, last=True), random(64, 64, 2, 3).half()
+    options = {"stride": (1, stride), "dilation": (1, dilation), "padding": (0, padding)}
+    forced = options | {"config": config(rows, 64, 64, warps, strip=strip)}
+    plan = signature_for("forward", {"x": x, "w": w}, forced | {"transposed": transposed}).plan
+    b = plan.launches[-1].description
+    assert b.schedule.skipping[2]
+    assert b.cover.run > 1
+    name = "conv_transpose" if transposed else "conv"
+    want = getattr(reference, name)(exact(x), exact(w), **options)
+    assert_close(getattr(gpu, name)(x, w, **forced), want)
+
+
+@pytest.mark.parametrize(("taps", "padding"), [(3, 0), (3, 1), (4, 1)])
+def test_stride_phases_fill_idle_multiprocessors(monkeypatch, taps, padding):
+    monkeypatch.setattr(shape, "_keeping_filter", lambda nest, config, q, chip: q)
+    x, w = random(4, 16, 1, 2, dtype=torch.float16, last=True), random(16, 24, 2, taps).half()
+    options, forced = {"stride": 2, "padding": (0, padding)}, {"config": config(192)}
+    plan = signature_for("forward", {"x": x, "w": w}, options | forced | {"transposed": True}).plan
+    s = plan.launches[-1].description.schedule
+    assert (s.phases, s.tiles) == (1, 4 * s.phase_tiles)
+    want = reference.conv_transpose(exact(x), exact(w), **options)
+    assert_close(gpu.conv_transpose(x, w, **options, **forced), want)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("scalar", [False, True])
+def test_patches_meet_their_bias_and_residual(last, scalar):
+    x, w = random(3, 16, 2, 3, dtype=torch.float16, last=True), random(16, 6, 2, 4).half()
+    bias, residual = 0.5 if scalar else random(6), random(3, 6, 4, 12, last=last)
+    y = gpu.conv_transpose(x, w, bias, stride=(2, 4), residual=residual, config=config(64))
+    want = reference.conv_transpose(exact(x), exact(w), stride=(2, 4)) + exact(residual)
+    assert_close(y, want + (bias if scalar else exact(bias)[:, None, None]))
+
+
+@pytest.mark.parametrize("pass_", ["forward", "backward_data"])
+def test_an_embedding_of_patches_takes_it_by_default(pass_):
+    x = torch.empty(64, 96, 96, 3, dtype=torch.float16, device=DEVICE).movedim(-1, 1)
+    w, dy = x.new_empty(512, 3, 16, 16), x.new_empty(64, 6, 6, 512).movedim(-1, 1)
+    tensors = {"x": x, "w": w} if pass_ == "forward" else {"dy": dy, "w": w}
+    nest = signature_for(pass_, tensors, {"stride": 16, "input_shape": x.shape}).nest
+    assert default_config(nest, _signature.chip_of(x.device)).solver == "tma"
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_large_layer_aligns_the_rows_of_its_filter(monkeypatch, copied):
+    monkeypatch.setattr(shape, "_PRODUCTS_FOR_A_COPY", 0 if copied else np.inf)
+    x, w = (random(n, 72, size, dtype=torch.float16, last=True) for n, size in ((2, 9), (48, 2)))
+    options = {"config": config(64, 16)}
+    plan = signature_for("forward", {"x": x, "w": w}, options).plan
+    assert plan.temporaries == ({"packed": (48 * 2 * 128, torch.float16)} if copied else {})
+    assert_close(gpu.conv(x, w, **options), reference.conv(exact(x), exact(w)))
+
+
+@pytest.mark.parametrize(("c", "k", "columns"), [(64, 192, 96), (32, 80, 80), (128, 16, 16)])
+@pytest.mark.parametrize("pixels", [190, 1500])
+def test_three_teams_share_a_filter_that_never_moves(c, k, columns, pixels):
+    """ptxas 12.8 gets these wrong without `own_zero`."""
+    depth = min(c, 64)
+    x, w = random(1, c, pixels, dtype=torch.float16, last=True), random(c, k, 1).half()
+    y = gpu.conv_transpose(x, w, config=f"tma:192,{columns},{depth},12,8,1,0,1")
+    assert_close(y, reference.conv_transpose(exact(x), exact(w)))
 
 
 def test_strips_along_a_row_meet_their_residual():
@@ -265,7 +348,7 @@ def test_copies_need_many_products_and_little_memory(n, taps, solver):
 def test_no_box_reaches_into_the_next_stride_phase():
     x, w = random(1, 16, 2, 2, 4, dtype=torch.float16, last=True), random(16, 16, 1, 1, 2).half()
     with pytest.raises(ValueError, match="cannot run"):
-        gpu.conv(x, w, stride=(1, 1, 2), config=config())
+        gpu.conv(x, w, stride=(1, 1, 2), padding=(0, 0, 1), config=config())
 
 
 def test_conv_gemm_has_no_room_for_large_copies():

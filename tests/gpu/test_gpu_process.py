@@ -26,7 +26,9 @@ def test_hopper_kernels_compile():
     script = Path(__file__).with_name("compile_for_hopper.py")
     compiling = os.environ | {"TRITON_INTERPRET": "0"}
     done = subprocess.run([sys.executable, script], env=compiling, capture_output=True, text=True)
-    assert done.stdout.split() == ["tma_gemm", "tma_weight_gemm", "tma_weight_gemm"], done.stderr
+    assert done.stdout.split() == [*["tma_gemm", "tma_weight_gemm"] * 2, "tma_weight_gemm"], (
+        done.stderr
+    )
 
 
 @real_gpu

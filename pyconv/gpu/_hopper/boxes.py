@@ -30,7 +30,7 @@ import torch
 import triton.language as tl
 
 from .._interpreter import inline
-from .._nest import Axis, Nest, Operand, ceil_div
+from .._nest import Axis, Nest, Operand, ceil_div, largest_divisor
 from .._phases import PhasedAxis, Window, phased, source_walk, target_walk
 from .._strips import Meetings, meetings_of
 from .._view import INT32_LIMIT, Walk
@@ -39,6 +39,7 @@ Quad = tuple[int, ...]  # batch, depth, height, width
 
 MAX_SIDE = 256  # of a box
 _LINE_BYTES = 128
+_MAX_RUN = 8  # with more, a pixel may leave the L2 cache before its neighbours need it
 
 
 class Descriptor(NamedTuple):
@@ -71,6 +72,7 @@ class Cover(Meetings):
     points: Quad
     box: Quad
     window: Window  # the taps that are left for the steps of the sum
+    run: int  # strips in a row that differ only in their images
 
     @property
     def sides(self) -> Quad:
@@ -101,11 +103,11 @@ class Cover(Meetings):
 @inline
 def strip_origin(index, cover: tl.constexpr):
     """A strip past the last lies beyond the batch."""
-    origin = ()
+    origin, within, index = (), index % cover.run, index // cover.run
     for axis in tl.static_range(3, 0, -1):
         origin = (index % cover.counts[axis] * cover.sides[axis],) + origin  # noqa: RUF005
         index = index // cover.counts[axis]
-    return (index * cover.sides[0],) + origin  # noqa: RUF005
+    return ((index * cover.run + within) * cover.sides[0],) + origin  # noqa: RUF005
 
 
 @inline
@@ -212,14 +214,14 @@ def _boxes(nest: Nest, role: str, walks: Sequence[Walk]) -> Boxes:
     return Boxes(axes, steps, phases, channels) if fits else Boxes(axes, steps, 1, 0)
 
 
-def _least_boxes(points: Quad, limits: Quad, pixels: int, slack: float) -> Quad:
-    """Each side divides its limit. Of those within `slack`, the box whose pixels lie closest."""
+def _least_boxes(points: Quad, limits: Quad, pixels: int, slack: float) -> list[Quad]:
+    """All within `slack` whose sides divide their limits, from the fewest images to the most."""
     powers = [1 << bit for bit in range(pixels.bit_length())]
     sides = itertools.product(*([side for side in powers if limit % side == 0] for limit in limits))
     boxes = (box for box in sides if math.prod(box) == pixels)
     counts = {box: math.prod(map(ceil_div, points, box)) for box in boxes}
     enough = min(counts.values()) * slack
-    return next(box for box, count in counts.items() if count <= enough)
+    return [box for box, count in counts.items() if count <= enough]
 
 
 def _may_overhang(axis: Axis) -> bool:
@@ -229,8 +231,9 @@ def _may_overhang(axis: Axis) -> bool:
 
 
 @functools.lru_cache(maxsize=16)  # the choice asks for each config
-def cover_of(nest: Nest, pixels: int, length: int) -> Cover:
-    """With boxes of so many pixels. If `length` is 0, there are no strips."""
+def cover_of(nest: Nest, pixels: int, length: int, by_images: bool = False) -> Cover:
+    """With boxes of so many pixels, which lie close together or else `by_images`. If `length` is 0,
+    there are no strips."""
     walks = _walks(nest)
     source, target = _boxes(nest, "source", walks[0]), _boxes(nest, "target", walks[1])
     free = [
@@ -252,7 +255,8 @@ def cover_of(nest: Nest, pixels: int, length: int) -> Cover:
     limits = (limit if is_free else 1 for limit, is_free in zip(widest, free, strict=True))
     # Pixels that are parts of a cache line come far faster side by side.
     is_narrow = 2 * nest.groups * min(nest.c, nest.k) < _LINE_BYTES
-    box = _least_boxes(points, (pixels, *limits), pixels, 1.05 if is_narrow else 1)
+    boxes = _least_boxes(points, (pixels, *limits), pixels, 1.05 if is_narrow else 1)
+    box = boxes[-1] if by_images and not is_narrow else boxes[0]
     return Cover(
         **vars(meetings),
         source=source,
@@ -260,6 +264,7 @@ def cover_of(nest: Nest, pixels: int, length: int) -> Cover:
         points=points,
         box=box,
         window=Window(tuple(axes)),
+        run=largest_divisor(ceil_div(nest.n, box[0]), _MAX_RUN) if by_images else 1,
     )
 
 

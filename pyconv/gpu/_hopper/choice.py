@@ -13,6 +13,7 @@ from .boxes import upright
 from .copies import has_room, on_copies
 from .cost import cycles_of
 from .shape import TEAM_ROWS, applies, can_merge_pixels, can_run, cut
+from .windows import by_windows
 
 _MAX_STAGES = 8
 _MAX_PADDING = 1.25  # beyond it, the portable kernels win: they pad no pixels
@@ -28,11 +29,15 @@ def _sides(size: int, *sides: int) -> list[int]:
     return [side for side in sides if side < 2 * size] or [min(sides)]
 
 
+def _padded(size: int, side: int) -> int:
+    return ceil_div(size, side) * side
+
+
 def _depths(c: int, *sides: int) -> list[int]:
     """A shorter step must spare an eighth of the padded sum."""
     depths = _sides(c, *sides)[:1]
     for side in sides:
-        if 8 * ceil_div(c, side) * side <= 7 * ceil_div(c, depths[-1]) * depths[-1]:
+        if 8 * _padded(c, side) <= 7 * _padded(c, depths[-1]):
             depths.append(side)
     return depths
 
@@ -41,11 +46,19 @@ def _widths(size: int, *sides: int) -> list[int]:
     return _sides(size, *sides) if size > 32 else _sides(size, 32, 16)[:1]
 
 
+def _double_widths(size: int) -> list[int]:
+    """Tiles of two products. Those with a narrow one are slow, and only worth the padding that
+    they spare."""
+    spare = (side for side in (160, 96, 80) if _padded(size, side) < _padded(size, 64))
+    return [side for side in (320, 192, *spare) if 4 * side < 5 * size + 64]
+
+
 def _products(nest: Nest, c: int, k: int) -> Iterator[Config]:
-    for columns, depth in itertools.product(_widths(k, 256, 128, 64), _depths(c, 64, 32, 16)):
+    widths = _widths(k, 256, 128, 64) + _double_widths(k)
+    for columns, depth in itertools.product(widths, _depths(c, 64, 32, 16)):
         yield from (_tile(192, columns, depth), _tile(128, columns, depth))
         yield _tile(64, columns, depth, warps=8)
-    widths = _widths(k, 128, 64, *[32] * (0 < k % 64 <= 32))
+    widths = _widths(k, 128, 64, *[32] * (0 < k % 64 <= 32)) + _double_widths(k)
     for columns, depth, rows in itertools.product(widths, _depths(c, 32, 16), (64, 128)):
         for length in range(2, min(256 // columns, 8) + 1):
             yield _tile(rows, columns, depth, warps=8, fold=length)
@@ -57,7 +70,8 @@ def _weight_products(nest: Nest, c: int, k: int) -> Iterator[Config]:
     even = math.gcd(height, 4 if c <= 32 else 2)
     length = even if even > 1 else largest_divisor(height, 7)
     depth = 64 if length == 1 else 32 if length <= 5 else 16
-    for rows, columns in itertools.product(_sides(k, 192, 128, 64), _widths(c, 256, 128, 64)):
+    widths = _widths(c, 256, 128, 64) + _double_widths(c)
+    for rows, columns in itertools.product(_sides(k, 192, 128, 64), widths):
         if nest.taps == 1 or c >= 64:  # dy is loaded anew for each tap
             yield _tile(rows, columns)
         yield _tile(rows, columns, depth, fold=length, waves=1 + (rows == 64))
@@ -95,9 +109,9 @@ def _timed_configs(nest: Nest, chip: Chip) -> dict[Config, float]:
 
 def configs_of(given: Nest, chip: Chip) -> list[Config]:
     """The fastest first. There are none where the portable kernels do better."""
-    if not has_room(given):
+    if not has_room(windowed := by_windows(given)):
         return []
-    nest = on_copies(given)
+    nest = on_copies(windowed)
     cycles = _timed_configs(nest, chip)
     for pixels in 2, 4:
         if pixels * nest.c <= TEAM_ROWS and can_merge_pixels(nest, pixels):

@@ -89,12 +89,12 @@ def has_room(nest: Nest) -> bool:
 def is_worth_copies(nest: Nest) -> bool:
     """True also if none is needed."""
     roles = _copied(nest)
-    pixels = math.prod(axis.source if nest.transposed else axis.target for axis in nest.axes)
-    products = nest.n * pixels * nest.taps * nest.groups * nest.c * nest.k
     is_forward = not nest.transposed and nest.pass_ != "backward_weight"
     rate = _PRODUCTS_FOR_AN_ELEMENT * (1 if is_forward else 2 / 3)
     cost = sum(rate * _elements(nest, role) + _PRODUCTS_FOR_A_LAUNCH for role in roles)
-    return not roles or (products > cost and any(_is_read(nest, role) for role in roles))
+    # The portable kernels store well enough. They lose only by loading a source for few columns.
+    gains = nest.k <= 64 or any(_is_read(nest, role) for role in roles)
+    return not roles or (nest.products > cost and gains)
 
 
 def on_copies(nest: Nest) -> Nest:

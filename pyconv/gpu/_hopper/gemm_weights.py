@@ -26,7 +26,16 @@ from .._view import below
 from . import gluon
 from .boxes import Cover, Descriptor, corners, descriptor_of, strip_origin, tap_stride
 from .gluon import inline
-from .pipeline import finish_sums, load_step, new_ring, run_block, start_sums, store_sums
+from .pipeline import (
+    finish_sums,
+    load_step,
+    new_ring,
+    not_zero,
+    own_zero,
+    run_block,
+    start_sums,
+    store_sums,
+)
 from .shape import Pipeline, cut, weight_blocks, weight_split, with_merged_pixels
 
 
@@ -96,16 +105,20 @@ def _load(given, p: tl.constexpr):
             for team in tl.static_range(p.pipeline.teams):
                 first = bundle * p.k + k + 64 * team
                 lefts += corners(cover.target, origin, (0, 0, 0), cover.pixels, first)
-            rights = corners(cover.source, origin, shift, cover.positions, bundle * p.c + c)
+            rights = ()
+            for part in tl.static_range(len(x)):
+                first = bundle * p.c + c + part * p.pipeline.widths[0]
+                rights += (corners(cover.source, origin, shift, cover.positions, first),)
             load_step(ring, loaded, dy, lefts, x, rights, p.pipeline)
             loaded += 1
 
 
 @inline
-def _store(sums, given, team, place, p: tl.constexpr):
+def _store(sums, given, team, part, place, p: tl.constexpr):
     split, bundle, first_k, first_c, tap, _ = place
     first_k += 64 * team
-    row, column = gluon.rows_and_columns(p.columns)
+    first_c += part * p.pipeline.widths[0]
+    row, column = gluon.rows_and_columns(sums[0].shape[1])
     k, c = first_k + row, first_c + column
     mask = below(k, p.k, p.rows) & below(c, p.c, p.columns)
     for i in tl.static_range(len(sums)):
@@ -120,20 +133,23 @@ def _store(sums, given, team, place, p: tl.constexpr):
 
 @inline
 def _multiply(given, team: tl.constexpr, p: tl.constexpr):
-    ring, first = given[0], 0
+    ring, first = given[0], own_zero(team)
     for turn in range(_turns(p)):
         place = _locate(turn, p)
-        steps = steps_of(place[0], p.split)
+        steps = not_zero(steps_of(place[0], p.split))
         sums = start_sums(ring, first, steps, team, p.pipeline)
-        _store(finish_sums(ring, first, steps, sums, p.pipeline), given, team, place, p)
+        parts = finish_sums(ring, first, steps, sums, p.pipeline)
+        for part in tl.static_range(len(parts)):
+            _store(parts[part], given, team, part, place, p)
         first += steps
     if p.pipeline.staging_bytes:
         gluon.wait_for_stores()
 
 
 @gluon.kernel
-def tma_weight_gemm(x, dy, result, p: tl.constexpr):
-    given = new_ring(dy, x, p.pipeline), x, dy, result
+def tma_weight_gemm(dy, result, x, narrow_x, p: tl.constexpr):
+    xs = (x,) if narrow_x is None else (x, narrow_x)
+    given = new_ring(dy, xs, p.pipeline), xs, dy, result
     if p.pipeline.staging_bytes:
         given += (gluon.new_boxes(result, p.pipeline.teams),)
     run_block(_load, _multiply, given, p)
@@ -143,13 +159,14 @@ def _result_descriptor(given: Nest, split: Split, q: Pipeline) -> Descriptor:
     """Groups have an axis, so that a box is cut off at a group's last row."""
     nest = dataclasses.replace(given, weight=workspace_filter(given)) if split.size else given
     ((size, stride),) = nest.weight.outer
-    row, box = stride * (size > 1), [1, 64, 1, q.columns >> q.halvings]
+    row, box = stride * (size > 1), [1, 64, 1, q.staged]
     shape = [split.count * nest.groups, nest.k, nest.taps, nest.c]
     strides = [nest.k * row, row, tap_stride(nest) or 0, 1]
     return Descriptor(split.tensor, split.dtype, shape, strides, box)
 
 
-def plan_tma_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
+def plan_tma_weight_gemm(given: Nest, config: Config, chip: Chip, whole: Nest) -> Plan:
+    """`whole` has the filter's own taps, where `given` has windows. Their workspace is the same."""
     widened, config, parts = with_merged_pixels(given, config)
     nest, cover, q = cut(widened, config, chip)
     split = weight_split(nest, config, cover, chip)
@@ -169,10 +186,11 @@ def plan_tma_weight_gemm(given: Nest, config: Config, chip: Chip) -> Plan:
         if split.count > 1
         else min(tiles, chip.multiprocessors * q.waves),
     )
-    x = gluon.argument_of(descriptor_of(nest, "source", cover, config.columns))
+    xs = [gluon.argument_of(descriptor_of(nest, "source", cover, width)) for width in q.widths]
+    x, narrow_x = xs[0], xs[1] if len(xs) > 1 else None
     dy = gluon.argument_of(descriptor_of(nest, "target", cover, 64))
     result = (
         gluon.argument_of(_result_descriptor(nest, split, q)) if q.staging_bytes else split.tensor
     )
-    launch = Launch(tma_weight_gemm, p.blocks, (x, dy, result), p, registers=q.registers)
-    return Plan([launch]) + plan_sum(given if parts else nest, split, parts)
+    launch = Launch(tma_weight_gemm, p.blocks, (dy, result, x, narrow_x), p, registers=q.registers)
+    return Plan([launch]) + plan_sum(given if parts else whole, split, parts)

@@ -8,7 +8,8 @@ The boxes for a step of the sum take one stage of a ring in shared memory:
 So the loader runs ahead by as many steps as there are stages, into the next tile too. A team has
 64 rows of the tile, and its own left boxes; the right ones serve all. Or teams take whole tiles in
 turn, and one stores while the other multiplies. Right boxes that are the same for all of a block's
-tiles may be kept: they come with its first tile, and have a place for each step.
+tiles may be kept: they come with its first tile, and have a place for each step. Columns that are
+not a power of two are made in two parts, each with its own right boxes and sums.
 """
 
 # mypy: disable-error-code="import, no-untyped-def, no-untyped-call, untyped-decorator, assignment"
@@ -23,9 +24,13 @@ from .gluon import inline
 
 @inline
 def new_ring(left, right, q: tl.constexpr):
+    """`right` has a descriptor for each of the widths."""
+    rights = ()
+    for part in tl.static_range(len(right)):
+        rights += (gluon.new_boxes(right[part], q.right_stages * q.rights),)
     return (
         gluon.new_boxes(left, q.stages * q.sharers * q.lefts),
-        gluon.new_boxes(right, q.right_stages * q.rights),
+        rights,
         gluon.new_barriers(q.stages, 1),
         gluon.new_barriers(q.stages, q.sharers),
     )
@@ -81,9 +86,10 @@ def load_step(ring, step, left, left_corners, right, right_corners, q: tl.conste
     landed = full.index(stage)
     if q.kept == 0 or step < q.kept:
         gluon.expect_bytes(landed, q.left_bytes + q.right_bytes)
-        for i in tl.static_range(q.rights):
-            box = rights.index(step % q.right_stages * q.rights + i)
-            gluon.load_box(right, right_corners[i], landed, box)
+        for part in tl.static_range(len(right)):
+            for i in tl.static_range(q.rights):
+                box = rights[part].index(step % q.right_stages * q.rights + i)
+                gluon.load_box(right[part], right_corners[part][i], landed, box)
     else:
         gluon.expect_bytes(landed, q.left_bytes)
     for i in tl.static_range(len(left_corners)):
@@ -111,54 +117,77 @@ def _release(ring, step, has_step, q: tl.constexpr):
 
 
 @inline
-def start_sums(ring, first, steps, share, q: tl.constexpr):
-    """Starts the products of so many steps. `share` says which left boxes are this team's."""
-    lefts, rights, full, _ = ring
-    sums = ()
-    for _i in tl.static_range(len(q.pairs)):
-        sums += (gluon.as_pending(gluon.zero_sums(q.columns)),)
-    for i in range(trip_count(steps)):
-        stage = (first + i) % q.stages
-        gluon.wait(full.index(stage), (first + i) // q.stages % 2)
-        started = ()
+def own_zero(team: tl.constexpr):
+    """Where two teams work out the same address of a box, ptxas 12.8 may have one of them read a
+    register that only the other's code sets. So each counts its steps from a zero that no compiler
+    can know: the grid has only one axis."""
+    return tl.program_id(team) if team else 0
+
+
+@inline
+def not_zero(steps):
+    """If a sum might have no steps, ptxas may wait for each product before it starts the next."""
+    return tl.maximum(steps, 1)
+
+
+@inline
+def _start_step(ring, step, team: tl.constexpr, sums, q: tl.constexpr):
+    share, started = team % q.sharers, ()
+    right_stage = step % q.right_stages if q.right_stages > 1 else own_zero(team)
+    for part in tl.static_range(len(q.widths)):
         for j in tl.static_range(len(q.pairs)):
-            total = sums[j]  # type: ignore[var-annotated]
+            total = sums[part * len(q.pairs) + j]
             for term in tl.static_range(len(q.pairs[j])):
-                left = lefts.index((stage * q.sharers + share) * q.lefts + q.pairs[j][term][0])
-                right = rights.index((first + i) % q.right_stages * q.rights + q.pairs[j][term][1])
-                a = _matrix(left, 64, q.depth, q.left_transposed)
-                b = _matrix(right, q.depth, q.columns, q.right_transposed)
+                left = (step % q.stages * q.sharers + share) * q.lefts + q.pairs[j][term][0]
+                right = right_stage * q.rights + q.pairs[j][term][1]
+                a = _matrix(ring[0].index(left), 64, q.depth, q.left_transposed)
+                b = _matrix(ring[1][part].index(right), q.depth, q.widths[part], q.right_transposed)
                 total = gluon.start_product(a, b, total, is_async=True)
             started += (total,)
-        settled = _settled(started, q.products)
+    return started
+
+
+@inline
+def start_sums(ring, first, steps, team: tl.constexpr, q: tl.constexpr):
+    """Starts the products of so many steps."""
+    full, sums = ring[2], ()
+    for j in tl.static_range(len(q.widths) * len(q.pairs)):
+        sums += (gluon.as_pending(gluon.zero_sums(q.widths[j // len(q.pairs)])),)
+    for i in range(trip_count(steps)):
+        gluon.wait(full.index((first + i) % q.stages), (first + i) // q.stages % 2)
+        settled = _settled(_start_step(ring, first + i, team, sums, q), q.products * len(q.widths))
         _release(ring, first + i - 1, i > 0, q)
         sums = ()
-        for j in tl.static_range(len(q.pairs)):
+        for j in tl.static_range(len(settled)):
             sums += (gluon.as_pending(settled[j]),)
     return sums
 
 
 @inline
 def finish_sums(ring, first, steps, sums, q: tl.constexpr):
-    totals = _settled(sums, 0)
+    """For each of the widths, its sums."""
+    totals, parts = _settled(sums, 0), ()
     _release(ring, first + steps - 1, steps > 0, q)
-    return totals
+    for part in tl.static_range(len(q.widths)):
+        parts += (totals[part * len(q.pairs) : (part + 1) * len(q.pairs)],)
+    return parts
 
 
 @inline
-def _halved(tiles):
-    halves = ()
-    for i in tl.static_range(len(tiles)):
-        halves += tl.split(tiles[i].reshape(64, 2, tiles[i].shape[1] // 2).permute(0, 2, 1))
-    return halves
+def _narrowed(tiles, columns: tl.constexpr):
+    if tiles[0].shape[1] == columns:
+        return tiles
+    else:
+        halves = ()
+        for i in tl.static_range(len(tiles)):
+            halves += tl.split(tiles[i].reshape(64, 2, tiles[i].shape[1] // 2).permute(0, 2, 1))
+        return _narrowed(halves, columns)
 
 
 @inline
 def store_sums(tensor, corner, box, sums, q: tl.constexpr):
     """In pieces that fit a team's staging box. Their columns are the tensor's last axis."""
-    pieces = (sums.to(tensor.dtype),)
-    for _ in tl.static_range(q.halvings):
-        pieces = _halved(pieces)
+    pieces = _narrowed((sums.to(tensor.dtype),), q.staged)
     for i in tl.static_range(len(pieces)):
         first = corner[len(corner) - 1] + i * pieces[i].shape[1]
         gluon.store_box(tensor, corner[: len(corner) - 1] + (first,), box, pieces[i])  # noqa: RUF005

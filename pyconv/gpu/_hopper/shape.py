@@ -9,7 +9,8 @@ import torch
 
 from .._config import Config
 from .._launch import Chip
-from .._nest import Nest, ceil_div
+from .._nest import Nest, ceil_div, padded_row
+from .._phases import share_met
 from .._regroup import can_regroup, regroup
 from .._split import Parts, Split, split_of
 from .._strips import Pairs
@@ -19,7 +20,15 @@ TEAM_ROWS = 64  # of the matrix units' instruction
 _REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
 _STAGING_BYTES = 16 << 10  # for each team's stores: more would cost the ring a stage
 _TOLL_PIXELS = 7  # of the sum, for each tile, take as long as one split's way through the workspace
+_MUCH_PADDING = 0.05
+_PRODUCTS_FOR_A_COPY = 6e9
 _SPARE_BYTES = 1 << 10  # for barriers and sums across a team; the driver takes as much for a block
+
+
+def widths_of(columns: int) -> tuple[int, ...]:
+    """Gluon's tiles are powers of two wide, so 192 columns are two products: 128 and 64."""
+    wide = 1 << max(columns.bit_length() - 1, 0)
+    return (wide, columns - wide) if columns > wide else (columns,)
 
 
 @dataclass(frozen=True)
@@ -37,9 +46,13 @@ class Pipeline:
     pairs: tuple[Pairs, ...]  # for each of a team's sums, its products as (left, right)
     left_transposed: bool
     right_transposed: bool
-    halvings: int = 0  # of a team's sums, until a piece fits its staging box
+    staged: int = 0  # columns of a team's staging box
     staging_bytes: int = 0
     kept: int = 0  # steps of a tile, if their right boxes stay in shared memory for the next tiles
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return widths_of(self.columns)
 
     @property
     def products(self) -> int:
@@ -97,6 +110,25 @@ def _keeping_filter(nest: Nest, config: Config, q: Pipeline, chip: Chip) -> Pipe
     return keeping if is_busy and keeping.stages_that_fit(chip) >= q.stages else q
 
 
+def share_inside(nest: Nest) -> float:
+    """Of the products, those that are not with padding."""
+    return math.prod(share_met(axis, nest.transposed) for axis in nest.axes)
+
+
+def skips_taps(nest: Nest, q: Pipeline) -> bool:
+    """See `schedule`. A filter that is kept has a place for every step."""
+    return not q.kept and share_inside(nest) < 1 - _MUCH_PADDING
+
+
+def filter_alignment(nest: Nest, config: Config, q: Pipeline) -> int:
+    """The channels at which the rows of the filter's copy start, or 0 if it needs none. Rows that
+    lie across lines of the cache load slowly, which a large layer has time to mend."""
+    row = nest.filter_shape[1] * config.merge
+    is_slow = row % 32 and not q.kept and nest.products > _PRODUCTS_FOR_A_COPY
+    needs_copy = config.merge > 1 or tap_stride(nest) is None or is_slow
+    return min(1 << (padded_row(row) - 1).bit_length(), 64) if needs_copy else 0
+
+
 def can_merge_pixels(nest: Nest, count: int) -> bool:
     """For a dense weight gradient, `merge` counts pixels of a row: see `_regroup`."""
     is_sum = nest.pass_ == "backward_weight" and nest.axes[1].taps > 1
@@ -131,9 +163,9 @@ def _stores_boxes(nest: Nest, config: Config, split: Split) -> bool:
 
 
 def _staging(config: Config, dtype: torch.dtype) -> tuple[int, int]:
-    whole = TEAM_ROWS * config.columns * dtype.itemsize
-    halvings = max(whole // _STAGING_BYTES, 1).bit_length() - 1
-    return halvings, whole >> halvings
+    column = TEAM_ROWS * dtype.itemsize
+    columns = min(*widths_of(config.columns), _STAGING_BYTES // column)
+    return columns, columns * column
 
 
 def cut(given: Nest, config: Config, chip: Chip) -> tuple[Nest, Cover, Pipeline]:
@@ -150,7 +182,8 @@ def cut(given: Nest, config: Config, chip: Chip) -> tuple[Nest, Cover, Pipeline]
     pairs = tuple(tuple((at, tap) for tap, at in each) for each in cover.by_pixel)
     sides = len(cover.positions), cover.piece, pairs, False, not nest.transposed
     q = Pipeline(*common, *sides, *_staging(config, nest.result_dtype))
-    return nest, cover, _keeping_filter(nest, config, q, chip)
+    q = _keeping_filter(nest, config, q, chip)
+    return nest, cover_of(nest, TEAM_ROWS, config.fold, skips_taps(nest, q)), q
 
 
 def applies(nest: Nest, config: Config) -> bool:
@@ -173,7 +206,8 @@ def applies(nest: Nest, config: Config) -> bool:
 
 def can_run(given: Nest, tile: Config, chip: Chip) -> bool:
     nest, config, _ = with_merged_pixels(given, tile)
-    sides, alone = (config.columns, config.depth), nest.pass_ != "backward_weight"
+    alone = nest.pass_ != "backward_weight"
+    sides = *widths_of(config.columns), config.depth
     if not all(side.bit_count() == 1 and 16 <= side <= MAX_SIDE for side in sides):
         return False
     if config.warps not in (4, 8, 12) or config.waves > 1 + (config.warps == 4):
@@ -186,6 +220,6 @@ def can_run(given: Nest, tile: Config, chip: Chip) -> bool:
     # One instruction's sums must also fit the registers of the launch, with 32 more beside them.
     held = (
         len(q.pairs) * q.columns // 2 + 32 <= q.team_registers
-        and q.columns // 2 + 32 <= q.registers
+        and q.widths[0] // 2 + 32 <= q.registers
     )
     return held and 2 <= q.stages <= q.stages_that_fit(chip)
