@@ -104,9 +104,8 @@ def _with_packed(given: Nest, nest: Nest, order: str, row: int = 0) -> tuple[Nes
 
 
 def _plan(nest: Nest, packing: Packing, row: int = 0) -> Plan:
-    launch = Launch(
-        pack_filter, ceil_div(packing.size, packing.block), ("weight", "packed"), packing
-    )
+    blocks = ceil_div(packing.size, packing.block)
+    launch = Launch(pack_filter, blocks, ("weight", "packed"), packing)
     size = packing.size // packing.inner * (row or packing.inner)
     return Plan([launch], {"packed": (size, nest.dtype)})
 

@@ -118,7 +118,8 @@ def sum_and_turn(workspace, gradient, s: tl.constexpr):
 
 def _is_in_order(nest: Nest) -> bool:
     """Whether the gradient has its channels innermost, as the workspace does."""
-    return nest.taps == 1 or nest.c == 1 or nest.weight.channels_last
+    is_matrix = nest.taps == 1 and len(nest.weight.channels) == 1
+    return is_matrix or nest.c == 1 or nest.weight.channels_last
 
 
 def _steps_in_a_split(slots: int, tiles: int, steps: int, toll: int) -> int:

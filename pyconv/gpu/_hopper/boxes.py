@@ -31,7 +31,7 @@ import triton.language as tl
 
 from .._interpreter import inline
 from .._nest import Axis, Nest, Operand, ceil_div, largest_divisor
-from .._phases import PhasedAxis, Window, phased, source_walk, target_walk
+from .._phases import PhasedAxis, Window, phased, share_met, source_walk, target_walk
 from .._strips import Meetings, meetings_of
 from .._view import INT32_LIMIT, Walk
 
@@ -72,7 +72,7 @@ class Cover(Meetings):
     points: Quad
     box: Quad
     window: Window  # the taps that are left for the steps of the sum
-    run: int  # strips in a row that differ only in their images
+    run: int  # consecutive strips that differ only in their images
 
     @property
     def sides(self) -> Quad:
@@ -87,6 +87,11 @@ class Cover(Meetings):
     @property
     def strips(self) -> int:
         return math.prod(self.counts)
+
+    @property
+    def excess(self) -> float:
+        """The strips' pixels for each point."""
+        return self.strips * math.prod(self.sides) / math.prod(self.points)
 
     @property
     def overhangs(self) -> Quad:
@@ -224,6 +229,12 @@ def _least_boxes(points: Quad, limits: Quad, pixels: int, slack: float) -> list[
     return [box for box, count in counts.items() if count <= enough]
 
 
+def share_inside(nest: Nest, sides: Quad = (1, 1, 1, 1)) -> float:
+    """How often a tap meets more than padding, under a pixel or under a box."""
+    axes = zip(nest.axes, sides[1:], strict=True)
+    return math.prod(share_met(axis, nest.transposed, side) for axis, side in axes)
+
+
 def _may_overhang(axis: Axis) -> bool:
     """Past an edge of dy, its zeros would carry a NaN in x to taps that never meet that pixel. So
     the boxes of a weight gradient overhang only where each tap has an edge with no x beyond it."""
@@ -256,7 +267,9 @@ def cover_of(nest: Nest, pixels: int, length: int, by_images: bool = False) -> C
     # Pixels that are parts of a cache line come far faster side by side.
     is_narrow = 2 * nest.groups * min(nest.c, nest.k) < _LINE_BYTES
     boxes = _least_boxes(points, (pixels, *limits), pixels, 1.05 if is_narrow else 1)
-    box = boxes[-1] if by_images and not is_narrow else boxes[0]
+    box = boxes[0]
+    if by_images and not is_narrow:
+        box = min(reversed(boxes), key=lambda sides: share_inside(nest, sides))
     return Cover(
         **vars(meetings),
         source=source,

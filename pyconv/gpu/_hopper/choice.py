@@ -47,10 +47,10 @@ def _widths(size: int, *sides: int) -> list[int]:
 
 
 def _double_widths(size: int) -> list[int]:
-    """Tiles of two products. Those with a narrow one are slow, and only worth the padding that
-    they spare."""
-    spare = (side for side in (160, 96, 80) if _padded(size, side) < _padded(size, 64))
-    return [side for side in (320, 192, *spare) if 4 * side < 5 * size + 64]
+    """Of two products. A narrow second one is slow, and worth only the padding that it spares."""
+    if size <= 128:
+        return [side for side in (80, 96) if 64 < size <= side]
+    return [*[320] * (size > 256), 192, *[160] * (_padded(size, 160) < _padded(size, 64))]
 
 
 def _products(nest: Nest, c: int, k: int) -> Iterator[Config]:
@@ -83,7 +83,7 @@ def _with_stages(nest: Nest, tile: Config, chip: Chip) -> list[Config]:
     """The longest ring beside a filter that is kept, and the longest of all. A stage is given back
     a step late, so two would leave no load under way."""
     _, cover, q = cut(nest, tile, chip)
-    if cover.strips * math.prod(cover.sides) > _MAX_PADDING * math.prod(cover.points):
+    if cover.excess > _MAX_PADDING:
         return []
     keeping, passing = (each.stages_that_fit(chip) for each in (q, dataclasses.replace(q, kept=0)))
     counts = dict.fromkeys(min(count, _MAX_STAGES) for count in (keeping, max(keeping, passing)))

@@ -92,8 +92,8 @@ def is_worth_copies(nest: Nest) -> bool:
     is_forward = not nest.transposed and nest.pass_ != "backward_weight"
     rate = _PRODUCTS_FOR_AN_ELEMENT * (1 if is_forward else 2 / 3)
     cost = sum(rate * _elements(nest, role) + _PRODUCTS_FOR_A_LAUNCH for role in roles)
-    # The portable kernels store well enough. They lose only by loading a source for few columns.
-    gains = nest.k <= 64 or any(_is_read(nest, role) for role in roles)
+    # The portable kernels store well enough. They lose by loading each tap for few columns.
+    gains = (nest.taps > 1 and nest.k <= 64) or any(_is_read(nest, role) for role in roles)
     return not roles or (nest.products > cost and gains)
 
 

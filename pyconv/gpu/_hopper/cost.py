@@ -10,42 +10,34 @@ from .._config import Config
 from .._launch import Chip
 from .._nest import Nest, ceil_div
 from .._phases import share_met
-from .boxes import Cover
+from .boxes import Cover, share_inside
 from .schedule import Schedule, schedule_of
-from .shape import (
-    TEAM_ROWS,
-    Pipeline,
-    cut,
-    filter_alignment,
-    share_inside,
-    weight_blocks,
-    weight_split,
-)
+from .shape import TEAM_ROWS, Pipeline, cut, filter_alignment, weight_blocks, weight_split
 
 _LINE = 64  # channels in a line of the L2 cache
-_PRODUCTS_A_CYCLE = 2048
-_LOADED_BYTES_A_CYCLE = 75  # from the L2 cache, while all multiprocessors load
-_CROWDING = 0.57  # the time of a load goes with this power of how many do
+_PRODUCTS_A_CYCLE = 1860  # of 2048
+_LOADED_BYTES_A_CYCLE = 72  # from the L2 cache, while all multiprocessors load
+_CROWDING = 0.58  # the time of a load goes with this power of how many do
 _COLD_FILTER_BYTES = 8e6  # a filter this large comes from memory, and slows all loads
-_COLD_SLOWDOWN = 0.42
-_STORED_BYTES_A_CYCLE = 22.6
-_MEMORY_BYTES_A_CYCLE = 2150  # for the whole chip
-_WORKSPACE_BYTES_A_CYCLE = 890  # likewise: written, read again and summed
-_LATENCY_CYCLES = 1780  # until a box lands
-_ROW_CYCLES = 1.63  # at least, for the channels of one pixel in a box, up to a line of them
-_STRADDLE_CYCLES = 1.43  # more, if they lie across two lines
-_HALF_SECTOR_CYCLES = 2.2  # more, if rows start on odd multiples of 16 bytes
-_CUT_ROW_CYCLES = 1.5  # more, where the tensor's channels end inside the box
-_PADDING_ROW_CYCLES = 5.0  # more, for a line of padding
-_UNLUCKY_TILES = 0.8
-_STAGED_SUM_CYCLES = 0.07  # that a team takes to store a sum by way of a box
-_STAGED_ROW_CYCLES = 2.0  # and for each row of the box
-_DIRECT_SUM_CYCLES = 0.069  # that a block takes, from its registers
+_COLD_SLOWDOWN = 0.3
+_CACHED_BYTES = 2e7  # that all multiprocessors can share
+_MEMORY_BYTES_A_CYCLE = 1620  # for the whole chip
+_WORKSPACE_BYTES_A_CYCLE = 800  # likewise: written, read again and summed
+_LATENCY_CYCLES = 1650  # until a box lands
+_ROW_CYCLES = 1.5  # at least, for the channels of one pixel in a box, up to a line of them
+_STRADDLE_CYCLES = 1.1  # more, if they lie across two lines
+_HALF_SECTOR_CYCLES = 1.1  # more, if rows start on odd multiples of 16 bytes
+_CUT_ROW_CYCLES = 1.25  # more, where the tensor's channels end inside the box
+_STUB_CYCLES = 1.5  # more, for the short rows of a tile's narrow part
+_FILLED_CYCLES = 0.03  # more, for each element outside the tensor
+_EDGE_TAP = 1.8  # meets so many times the padding that the mean tap does
+_STORED_ROWS = 1.8  # loaded rows take as long as one that is stored
+_SUM_CYCLES = 0.075  # that a team takes to store a sum
 
 
-def _overlapped(*times: float) -> float:
+def _overlapped(*times: float, power: int = 6) -> float:
     """A little more than the longest, since none hides the others entirely."""
-    return math.pow(sum(time**4 for time in times), 1 / 4)
+    return math.pow(sum(time**power for time in times), 1 / power)
 
 
 def _row_cycles(width: int, channels: int, groups: int = 1, lanes: int = 8) -> float:
@@ -73,11 +65,6 @@ def _waiting(q: Pipeline) -> float:
     return _LATENCY_CYCLES / (q.stages - 1)
 
 
-def _padding_cycles(width: int, share: float) -> float:
-    """For the mean row of a box, of which so much is padding."""
-    return share * _PADDING_ROW_CYCLES * width / _LINE
-
-
 def _share_taken(nest: Nest, cover: Cover, s: Schedule) -> float:
     """Of the steps, those that tiles do not skip. A tile's runs of strips lie side by side."""
     sides = *cover.sides[1:3], cover.sides[3] * ceil_div(s.sharers, cover.run)
@@ -85,17 +72,18 @@ def _share_taken(nest: Nest, cover: Cover, s: Schedule) -> float:
     return math.prod(share_met(axis, nest.transposed, side) for axis, side, walk in axes if walk)
 
 
-def _product_loading(nest: Nest, config: Config, q: Pipeline, taken: float) -> float:
-    """For one step."""
+def _product_loading(nest: Nest, config: Config, q: Pipeline, outside: float) -> float:
+    """For one step, if so many of the source's pixels lie outside it."""
     c, k = nest.c * config.merge, nest.k * config.merge
     row = _row_cycles(q.depth, c, nest.groups // config.merge)
-    cycles = (
-        config.rows * q.lefts * (row + _padding_cycles(q.depth, 1 - share_inside(nest) / taken))
-    )
-    lanes = filter_alignment(nest, config, q) or 8
-    for width in () if q.kept else q.widths:
-        rows, across, channels = (q.depth, width, k) if nest.transposed else (width, q.depth, c)
-        cycles += q.rights * rows * _row_cycles(across, channels, lanes=lanes)
+    cycles = config.rows * q.lefts * (row + outside * q.depth * _FILLED_CYCLES)
+    if not q.kept:
+        lanes = filter_alignment(nest, config, q) or 8
+        for width in q.widths:
+            rows, across, channels = (q.depth, width, k) if nest.transposed else (width, q.depth, c)
+            cycles += q.rights * rows * _row_cycles(across, channels, lanes=lanes)
+        has_stub = nest.transposed and q.columns > _LINE > q.widths[-1]
+        cycles += q.rights * q.depth * (-k % q.columns * _FILLED_CYCLES + has_stub * _STUB_CYCLES)
     coldness = 2 * math.prod(nest.filter_shape) * nest.taps / _COLD_FILTER_BYTES
     return cycles * (1 + _COLD_SLOWDOWN * min(coldness, 1) ** 2)
 
@@ -103,45 +91,54 @@ def _product_loading(nest: Nest, config: Config, q: Pipeline, taken: float) -> f
 def _product_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip: Chip) -> float:
     s = schedule_of(nest, config, cover, q, chip)
     taken, rounds = _share_taken(nest, cover, s), ceil_div(s.tiles, s.blocks)
-    # The busiest block is likely to have a tile that skips nothing.
-    load = s.load / rounds * (taken + (1 - taken) * _UNLUCKY_TILES / rounds)
-    steps = load * nest.taps / cover.piece * ceil_div(nest.c * config.merge, q.depth)
+    taps = s.load / rounds * taken * nest.taps  # of one tile in the busiest block
+    steps = taps / cover.piece * ceil_div(nest.c * config.merge, q.depth)
     turns = ceil_div(rounds * q.sharers, q.teams)  # of the busiest team
-    loading = _product_loading(nest, config, q, taken) * _crowding(s.tiles / rounds, chip)
+    outside = 1 - share_inside(nest) / taken / cover.excess
+    loading = _product_loading(nest, config, q, outside) * _crowding(s.tiles / rounds, chip)
     sums = len(q.pairs) * TEAM_ROWS * q.columns * s.phases  # of one team
-    storing = sums * (_STAGED_SUM_CYCLES + _STAGED_ROW_CYCLES / q.staged)
-    team = steps * _overlapped(_multiplying(q), _waiting(q)) + storing
+    stored_row = _STORED_ROWS * _row_cycles(q.staged, nest.k * config.merge)
+    team = steps * _overlapped(_multiplying(q), _waiting(q)) + sums * _SUM_CYCLES
     tile = _overlapped(
         max(steps * _multiplying(q), team * turns / rounds),
-        steps * loading + 2 * sums * q.sharers / _STORED_BYTES_A_CYCLE,
+        steps * loading + q.sharers * sums / q.staged * stored_row,
         steps * _waiting(q),
     )
     return _overlapped(rounds * tile, _moving(nest))
 
 
-def _weight_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip: Chip) -> float:
+def _weight_loading(nest: Nest, config: Config, q: Pipeline) -> float:
+    """For one step of the slowest block, whose tile has the last channels."""
     c, k, bundles = nest.c * config.merge, nest.k * config.merge, nest.groups // config.merge
+    left = q.sharers * _row_cycles(TEAM_ROWS, k, bundles) + -k % config.rows * _FILLED_CYCLES
+    right = sum(_row_cycles(width, c, bundles) for width in q.widths)
+    right += (-c % q.columns + _EDGE_TAP * (1 - share_inside(nest)) * q.columns) * _FILLED_CYCLES
+    return q.depth * (q.lefts * left + q.rights * right)
+
+
+def _weight_cycles(nest: Nest, config: Config, cover: Cover, q: Pipeline, chip: Chip) -> float:
     tiles, slots = math.prod(weight_blocks(nest, config, cover)), chip.multiprocessors * q.waves
     split = weight_split(nest, config, cover, chip)
-    pixel = q.lefts * q.sharers * _row_cycles(TEAM_ROWS, k, bundles)
-    pixel += q.rights * sum(_row_cycles(width, c, bundles) for width in q.widths)
-    pixel += q.rights * _padding_cycles(q.columns, 1 - share_inside(nest))
-    loading = q.depth * pixel * _crowding(tiles * split.count / q.waves, chip)
+    loading = _weight_loading(nest, config, q) * _crowding(tiles * split.count / q.waves, chip)
     step = q.waves * _overlapped(_multiplying(q), loading, _waiting(q) / q.waves)
-    column = TEAM_ROWS * _STAGED_SUM_CYCLES if q.staging_bytes else config.rows * _DIRECT_SUM_CYCLES
-    storing = len(q.pairs) * q.columns * column
+    storing = len(q.pairs) * TEAM_ROWS * q.columns * _SUM_CYCLES
     # The slots that the other splits leave take the tiles of the last one in turn.
     whole = split.count - 1
     turns = ceil_div(tiles, max(slots - whole * tiles, 1))
     last = turns * ((split.total - whole * split.steps) * step + storing)
     summing = split.dtype.itemsize * split.size * split.count / _WORKSPACE_BYTES_A_CYCLE
-    return _overlapped(max(split.steps * step + storing, last), _moving(nest)) + summing
+    # Taps along the depth read a frame one after another. In between, the cache may lose it.
+    depth, *plane = nest.axes
+    frame = 2 * nest.groups * nest.c * math.prod(axis.source for axis in plane)
+    moving = _moving(nest, depth.taps / depth.stride if frame * split.count > _CACHED_BYTES else 1)
+    return _overlapped(max(split.steps * step + storing, last), moving, power=3) + summing
 
 
-def _moving(nest: Nest) -> float:
-    """The source and the target, once through memory."""
+def _moving(nest: Nest, readings: float = 1) -> float:
+    """Through memory: the source so many times, and the target once."""
     read = nest.n * math.prod(min(each.source, each.target * each.taps) for each in nest.axes)
-    return 2 * nest.groups * (read * nest.c + nest.pixels * nest.k) / _MEMORY_BYTES_A_CYCLE
+    elements = nest.groups * (max(readings, 1) * read * nest.c + nest.pixels * nest.k)
+    return 2 * elements / _MEMORY_BYTES_A_CYCLE
 
 
 def cycles_of(given: Nest, config: Config, chip: Chip) -> float:

@@ -26,7 +26,7 @@ from .boxes import Cover, strip_origin
 from .shape import Pipeline, block_count, filter_parts, skips_taps
 
 _MOST_ROUNDS_APART = 4  # with more, the source has left the L2 cache before the next phase
-_LEAST_GAIN_APART = 1.08
+_LEAST_GAIN_APART = 1.08  # since the source is read more often
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,26 @@ import torch
 from .._config import Config
 from .._launch import Chip
 from .._nest import Nest, ceil_div, padded_row
-from .._phases import share_met
 from .._regroup import can_regroup, regroup
 from .._split import Parts, Split, split_of
 from .._strips import Pairs
-from .boxes import MAX_SIDE, Cover, cover_of, flattened, has_boxes, tap_stride, upright
+from .boxes import (
+    MAX_SIDE,
+    Cover,
+    cover_of,
+    flattened,
+    has_boxes,
+    share_inside,
+    tap_stride,
+    upright,
+)
 
 TEAM_ROWS = 64  # of the matrix units' instruction
 _REGISTERS = 512  # of a multiprocessor, for each of a team's 128 threads
 _STAGING_BYTES = 16 << 10  # for each team's stores: more would cost the ring a stage
 _TOLL_PIXELS = 7  # of the sum, for each tile, take as long as one split's way through the workspace
-_MUCH_PADDING = 0.05
-_PRODUCTS_FOR_A_COPY = 6e9
+_MUCH_PADDING = 0.05  # of the products
+_PRODUCTS_FOR_A_COPY = 6e9  # of the filter
 _SPARE_BYTES = 1 << 10  # for barriers and sums across a team; the driver takes as much for a block
 
 
@@ -108,11 +116,6 @@ def _keeping_filter(nest: Nest, config: Config, q: Pipeline, chip: Chip) -> Pipe
     keeping = dataclasses.replace(q, kept=steps)
     is_busy = 16 * block_count(nest, config, keeping, chip) >= 15 * chip.multiprocessors * q.waves
     return keeping if is_busy and keeping.stages_that_fit(chip) >= q.stages else q
-
-
-def share_inside(nest: Nest) -> float:
-    """Of the products, those that are not with padding."""
-    return math.prod(share_met(axis, nest.transposed) for axis in nest.axes)
 
 
 def skips_taps(nest: Nest, q: Pipeline) -> bool:

@@ -41,11 +41,9 @@ def by_windows(nest: Nest) -> Nest:
     """The nest itself where that cannot be done."""
     if not _has_windows(nest):
         return nest
-    taps, count = (
-        nest.axes[2].taps,
-        getattr(nest.axes[2], "source" if nest.transposed else "target"),
-    )
-    step = nest.axes[2].stride * (count > 1)
+    width = nest.axes[2]
+    taps, count = width.taps, width.source if nest.transposed else width.target
+    step = width.stride * (count > 1)
     nest = dataclasses.replace(
         nest, axes=(*nest.axes[:2], Axis(count, count)), weight=_joined(nest.weight, taps, 0)
     )
