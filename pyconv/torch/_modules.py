@@ -72,7 +72,8 @@ class _Conv(Converted):
         vars(self)[_GPU_SIZES] = least_sizes(w, stride, self.groups)
 
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padding, least = self.padding, self._pyconv_gpu_sizes[self.training]
+        # Dynamo 2.11 takes no bool as an index.
+        padding, least = self.padding, self._pyconv_gpu_sizes[1 if self.training else 0]
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = 0
