@@ -28,6 +28,7 @@ Timer = Callable[[], float]
 FORMATS = {"NHWC": torch.channels_last, "NCHW": torch.contiguous_format}
 MODES = {"training": True, "inference": False}
 CHANGES = pyconv.torch.convert, pyconv.torch.revert
+WARM_STEPS = 3  # Python needs more than one to adapt its code to the changed classes
 EAGER_STEPS = 4
 GRAPH_SECONDS = 0.5
 
@@ -45,7 +46,8 @@ def eager_timer(change: Step, work: Step) -> Timer:
 
     def seconds() -> float:
         change()
-        work()
+        for _ in range(WARM_STEPS):
+            work()
         return event_seconds(lambda: [work() for _ in range(EAGER_STEPS)]) / EAGER_STEPS
 
     seconds()
@@ -103,7 +105,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=["resnet50", "mobilenet_v2", "convnext_tiny"])
     parser.add_argument("--batches", type=int, nargs="+", default=[128])
     parser.add_argument("--orders", choices=FORMATS, nargs="+", default=[*FORMATS])
-    parser.add_argument("--seconds", type=float, default=5, help="of eager steps (default 5)")
+    parser.add_argument("--seconds", type=float, default=8, help="of eager steps (default 8)")
     parser.add_argument("--jobs", type=int, default=4, help="processes that compile (default 4)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     args = parser.parse_args()

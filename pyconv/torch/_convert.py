@@ -11,7 +11,15 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
 from .._core.arguments import ALGORITHMS, as_choice
-from ._modules import COUNTERPARTS, MARKS, Converted, converted_class, original_class, shield_hooks
+from ._modules import (
+    COUNTERPARTS,
+    MARKS,
+    Converted,
+    converted_class,
+    note_sizes,
+    original_class,
+    shield_hooks,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -54,6 +62,7 @@ def convert(model: Model, algorithm: Literal["auto", "direct", "winograd"] = "au
     for module in _convolutions(model):
         if issubclass(_change_class(module, converted_class), Converted):
             module._pyconv_algorithm = algorithm
+            note_sizes(module)
             shield_hooks(module)
     return model
 

@@ -5,7 +5,7 @@ as its module, because pickled models record that name.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, fx, is_grad_enabled, nn
@@ -16,10 +16,15 @@ from torch.nn import functional as F
 from ._aten import for_each_axis
 from ._gpu_choice import LeastSizes, least_sizes
 from ._private import has_forward_hooks, raw_stream
-from ._routing import conv, conv_transpose
+from ._routing import CONVS, conv, conv_transpose
 
-_GPU_SIZES = "_pyconv_gpu_sizes"
-MARKS = "_pyconv_algorithm", _GPU_SIZES, "__module__"  # all that an instance may gain
+_GPU_SIZES = "_pyconv_in_evaluation", "_pyconv_in_training"
+MARKS = "_pyconv_algorithm", *_GPU_SIZES, "__module__"  # all that an instance may gain
+
+
+def note_sizes(module: Any, sizes: Sequence[LeastSizes | None] = (None, None)) -> None:
+    """By default, that it is not known to be on a GPU."""
+    vars(module).update(zip(_GPU_SIZES, sizes, strict=True))
 
 
 def shield_hooks(module: Any) -> None:
@@ -48,32 +53,28 @@ class Converted:
             self.__setstate__(state[1])
         else:
             super().__setstate__(state)  # type: ignore[misc]
-            vars(self).pop(_GPU_SIZES, None)
+            note_sizes(self)
             shield_hooks(self)
 
 
-class _Conv(Converted):
+def _conv_forward_of(rank: int) -> Callable[..., Tensor]:
     """`forward` stays PyTorch's: a shortcut would miss patches of it, or of what it calls.
 
-    A model that launches GPU kernels as fast as it can finds the host's caches cold here, so that
-    even `input.is_cuda` costs it a percent. A layer therefore notes that it is on a GPU, until it
-    is moved or copied. If the note is out of date, PyTorch's kernel runs.
+    A model that launches GPU kernels as fast as it can finds the host's caches cold here. Asking
+    for `input.is_cuda` costs it a percent, and two attributes of the class half as much. So a layer
+    notes that it is on a GPU, until it is moved or copied, and the class has no default for that.
+    If the note is out of date, PyTorch's kernel runs.
     """
-
-    _pyconv_gpu_sizes: Sequence[LeastSizes | None] = (None, None)
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        vars(self).pop(_GPU_SIZES, None)
-        return super()._apply(*args, **kwargs)  # type: ignore[misc]
-
-    def _note_gpu(self: Any) -> None:
-        w = self.out_channels, self.in_channels // self.groups, *self.kernel_size
-        stride = for_each_axis(self.stride, len(self.kernel_size))
-        vars(self)[_GPU_SIZES] = least_sizes(w, stride, self.groups)
+    theirs = CONVS[rank - 1]
 
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        # Dynamo 2.11 takes no bool as an index.
-        padding, least = self.padding, self._pyconv_gpu_sizes[1 if self.training else 0]
+        try:
+            least = self._pyconv_in_training if self.training else self._pyconv_in_evaluation
+        except AttributeError:
+            least = None
+            if not is_dynamo_compiling():
+                note_sizes(self)
+        padding = self.padding
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = 0
@@ -84,13 +85,24 @@ class _Conv(Converted):
             and (input.numel() < least[0] or (not is_grad_enabled() and input.numel() < least[1]))
             and not (raw_stream(-1) and is_current_stream_capturing())
         ):
-            return self._pyconv_theirs(  # type: ignore[no-any-return]
-                input, weight, bias, self.stride, padding, self.dilation, self.groups
-            )
+            return theirs(input, weight, bias, self.stride, padding, self.dilation, self.groups)
         if least is None and type(input) is Tensor and input.is_cuda and not is_dynamo_compiling():
             self._note_gpu()
         settings = self.stride, padding, self.dilation, self.groups, self._pyconv_algorithm
-        return conv(len(self.kernel_size), input, weight, bias, *settings)
+        return conv(rank, input, weight, bias, *settings)
+
+    return _conv_forward
+
+
+class _Conv(Converted):
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        note_sizes(self)
+        return super()._apply(*args, **kwargs)  # type: ignore[misc]
+
+    def _note_gpu(self: Any) -> None:
+        w = self.out_channels, self.in_channels // self.groups, *self.kernel_size
+        stride = for_each_axis(self.stride, len(self.kernel_size))
+        note_sizes(self, least_sizes(w, stride, self.groups))
 
 
 class _ConvTranspose(Converted):
@@ -119,21 +131,21 @@ class Conv1d(_Conv, nn.Conv1d):
     """torch.nn.Conv1d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
-    _pyconv_theirs = staticmethod(F.conv1d)
+    _conv_forward = _conv_forward_of(1)
 
 
 class Conv2d(_Conv, nn.Conv2d):
     """torch.nn.Conv2d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
-    _pyconv_theirs = staticmethod(F.conv2d)
+    _conv_forward = _conv_forward_of(2)
 
 
 class Conv3d(_Conv, nn.Conv3d):
     """torch.nn.Conv3d, computed by pyconv."""
 
     __module__ = "pyconv.torch"
-    _pyconv_theirs = staticmethod(F.conv3d)
+    _conv_forward = _conv_forward_of(3)
 
 
 class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):

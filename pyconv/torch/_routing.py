@@ -19,7 +19,7 @@ from ._private import CAN_DIFFERENTIATE
 PerAxis = int | Sequence[int]
 _Operands = tuple[Tensor, Tensor, Tensor | None]
 
-_CONVS: Sequence[Callable[..., Tensor]] = (F.conv1d, F.conv2d, F.conv3d)
+CONVS: Sequence[Callable[..., Tensor]] = (F.conv1d, F.conv2d, F.conv3d)
 _TRANSPOSES: Sequence[Callable[..., Tensor]] = (
     F.conv_transpose1d,
     F.conv_transpose2d,
@@ -113,7 +113,7 @@ def conv(
     hopeless = on_gpu and not _wins_on_gpu(rank, x, w, stride, padding, dilation, groups)
     operands = None if hopeless else _operands(x, w, bias)
     if operands is None:
-        return _CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)
+        return CONVS[rank - 1](x, w, bias, stride, padding, dilation, groups)
     x, w, bias = operands
     _check_ranks(rank, x, w)
     stride, dilation = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)

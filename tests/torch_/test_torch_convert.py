@@ -166,6 +166,20 @@ def test_a_small_layer_looks_further_only_in_a_capture(monkeypatch, stream, capt
     assert who_runs(layer, torch.ones(4, 32, 20, 20)) == {runner}
 
 
+def test_an_eager_call_leaves_a_compiled_model_valid():
+    model, x, graphs = converted_copy(nn.Conv2d(3, 4, 3).double()), images(), []
+    compiled = torch.compile(model, backend=lambda graph, inputs: graphs.append(graph) or graph)
+    for each in compiled, model, compiled:
+        each(x)
+    assert len(graphs) == 1
+
+
+def test_a_new_layer_compiles_before_its_first_call():
+    layer, x = pyconv.torch.Conv2d(3, 4, 3, dtype=torch.float64), images()
+    got = torch.compile(layer, backend="eager", fullgraph=True)(x)
+    torch.testing.assert_close(got, torch.conv2d(x, layer.weight, layer.bias))
+
+
 def test_tied_weights_stay_tied():
     model = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ConvTranspose2d(5, 3, 3)).double()
     model[1].weight = model[0].weight
