@@ -93,6 +93,7 @@ class Launch:
 
     def options(self) -> dict[str, object]:
         options: dict[str, object] = {"num_warps": self.warps, "num_stages": self.stages}
+        options["enable_fp_fusion"] = True  # Triton 3.9 warns that this default will change
         if cuda_capability_geq(9):
             options |= {"launch_pdl": True, "maxnreg": self.registers}
         return options

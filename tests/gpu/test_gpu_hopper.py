@@ -212,7 +212,7 @@ def test_a_large_layer_aligns_the_rows_of_its_filter(monkeypatch, copied):
 @pytest.mark.parametrize(("c", "k", "columns"), [(64, 192, 96), (32, 80, 80), (128, 16, 16)])
 @pytest.mark.parametrize("pixels", [190, 1500])
 def test_three_teams_share_a_filter_that_never_moves(c, k, columns, pixels):
-    """ptxas 12.8 gets these wrong without `own_zero`."""
+    """ptxas 12.8 gets half of these wrong without `own_zero`."""
     depth = min(c, 64)
     x, w = random(1, c, pixels, dtype=torch.float16, last=True), random(c, k, 1).half()
     y = gpu.conv_transpose(x, w, config=f"tma:192,{columns},{depth},12,8,1,0,1")
