@@ -111,7 +111,8 @@ def test_a_layer_knows_its_least_size(monkeypatch, training, c, k, taps, stride,
             return any(_gpu_choice.wins(each, layer.weight, *settings) for each in inputs)
 
     layer._note_gpu()
-    n = (layer._pyconv_in_training[not training] - 1) // (c * 64)
+    least = layer._pyconv_in_training[0] if training else layer._pyconv_in_evaluation[1]
+    n = (least - 1) // (c * 64)
     assert (is_ever_taken(n), is_ever_taken(n + 1)) == (False, True)
     assert _gpu_choice.least_sizes((64, 2, taps, taps), (1, 1), 1) == (False, False)
     assert not any("pyconv" in name for name in vars(pyconv.torch.revert(layer)))

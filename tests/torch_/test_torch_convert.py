@@ -166,6 +166,14 @@ def test_a_small_layer_looks_further_only_in_a_capture(monkeypatch, stream, capt
     assert who_runs(layer, torch.ones(4, 32, 20, 20)) == {runner}
 
 
+@pytest.mark.parametrize(("training", "runner"), [(False, "aten"), (True, "pyconv")])
+def test_a_captured_pointwise_layer_looks_further_only_in_training(monkeypatch, training, runner):
+    monkeypatch.setattr(pyconv.torch._modules, "raw_stream", lambda device: 7)
+    monkeypatch.setattr(pyconv.torch._modules, "is_current_stream_capturing", lambda: True)
+    layer = noted_gpu(pyconv.torch.Conv2d(32, 32, 1)).train(training)
+    assert who_runs(layer, torch.ones(4, 32, 20, 20)) == {runner}
+
+
 def test_an_eager_call_leaves_a_compiled_model_valid():
     model, x, graphs = converted_copy(nn.Conv2d(3, 4, 3).double()), images(), []
     compiled = torch.compile(model, backend=lambda graph, inputs: graphs.append(graph) or graph)
