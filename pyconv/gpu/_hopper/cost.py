@@ -1,7 +1,7 @@
 """An estimate of a config's time, in cycles of a multiprocessor. It serves only to rank them.
 
-The constants were fitted to some 2500 timings of 140 layers on an H100. Fitted to two thirds of
-the layers, they pick configs for the others that take 2% longer than the best, on average.
+The constants were fitted to some 2500 timings of 140 layers on an H100. For those layers, they
+pick configs that take 2% longer than the best that was timed, on average.
 """
 
 import math
